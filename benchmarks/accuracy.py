@@ -12,7 +12,7 @@ from benchmarks.experiments import Lab, lab, seconds
 from benchmarks.pages import difference, fill, machine, spread, table
 from ssmk_spark import SSMKClassifier
 from ssmk_spark.pipeline.sweep import Trial
-from ssmk_spark.settings import load_preset
+from ssmk_spark.store.presets import load_preset
 
 PAGE = "accuracy.md"
 HISTOGRAM = {"kernel.name": "intersection"}

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.datasets import manifest
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.dataset import labelled
 from ssmk_spark.pipeline.run import open_run
 from ssmk_spark.pipeline.runner import Runner
 from ssmk_spark.pipeline.sweep import Trial, sweep
-from ssmk_spark.settings import load_preset, resolve
 from ssmk_spark.spark.runner import SparkRunner
-from ssmk_spark.storage.inputs import open_input
-from ssmk_spark.storage.location import Location
+from ssmk_spark.store.inputs import open_input
+from ssmk_spark.store.presets import load_preset, resolve
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ssmk_spark.core.threads import local_cores
 from ssmk_spark.learning.scores import deviation, paired_difference
-from ssmk_spark.pipeline.run import local_cores
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -14,11 +14,11 @@ from rapidfuzz.process import cdist
 from sklearn.cluster import MiniBatchKMeans
 from threadpoolctl import threadpool_limits
 
+from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.features.sampling import lattice
 from ssmk_spark.kernels.kernel import Kernel
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.kernels.totals import powered
-from ssmk_spark.words import Array, ImageWords
+from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import powered
 
 Prepared = list[dict[int, tuple[list[str], Array, Array, Array]]]
 

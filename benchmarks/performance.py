@@ -21,13 +21,13 @@ from benchmarks.commands import ssmk
 from benchmarks.datasets import crops, manifest, photos
 from benchmarks.pages import fill, machine, table
 from ssmk_spark import SSMKClassifier, WordGridTransformer, dense_sift, load_grids, sift_at
+from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.threads import local_cores, one_thread
+from ssmk_spark.core.words import ImageWords
 from ssmk_spark.features.sampling import lattice
 from ssmk_spark.kernels.kernel import Kernel, as_images
 from ssmk_spark.pipeline.gram import kernel_of
-from ssmk_spark.pipeline.run import local_cores
-from ssmk_spark.pipeline.runner import one_thread
-from ssmk_spark.settings import KernelSettings, load_preset
-from ssmk_spark.words import ImageWords
+from ssmk_spark.store.presets import load_preset
 
 PAGE = "performance.md"
 PAPER = ("--preset", "ssmk-paper")

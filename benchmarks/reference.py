@@ -9,7 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.commands import ssmk
 from benchmarks.pages import DOCS, fill, table
-from ssmk_spark.settings import fields, load_preset, preset_names
+from ssmk_spark.core.settings import fields
+from ssmk_spark.store.presets import load_preset, preset_names
 
 
 def settings_table() -> str:

@@ -18,12 +18,12 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.experiments import Lab, lab, seconds
 from benchmarks.pages import DOCS, difference, fill, spread, table
+from ssmk_spark.core.settings import SamplingSettings
 from ssmk_spark.features.decode import Pixels
 from ssmk_spark.features.sampling import scatter
 from ssmk_spark.learning.scores import paired_difference
 from ssmk_spark.pipeline.sweep import Trial, smallest_budgets
 from ssmk_spark.report.plots import draw_trials, drawing
-from ssmk_spark.settings import SamplingSettings
 
 PAGE = "reproduction.md"
 BUDGETS = (50, 150, 500)

@@ -15,7 +15,7 @@ from benchmarks.commands import Measured, gigabytes, ssmk
 from benchmarks.datasets import caltech, crops, manifest, photos
 from benchmarks.experiments import lab
 from benchmarks.pages import fill, machine, table
-from ssmk_spark.pipeline.run import local_cores
+from ssmk_spark.core.threads import local_cores
 
 PAGE = "scale.md"
 PRESET = ("--preset", "fast")

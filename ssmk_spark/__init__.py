@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ssmk_spark.errors import InputError as InputError
-    from ssmk_spark.errors import RunError as RunError
+    from ssmk_spark.core.errors import InputError as InputError
+    from ssmk_spark.core.errors import RunError as RunError
     from ssmk_spark.estimators import SSMKClassifier as SSMKClassifier
     from ssmk_spark.estimators import SSMKTransformer as SSMKTransformer
     from ssmk_spark.estimators import WordGridTransformer as WordGridTransformer
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from ssmk_spark.model import load_model as load_model
     from ssmk_spark.spark.frames import predict_frame as predict_frame
     from ssmk_spark.spark.frames import word_grids_frame as word_grids_frame
-    from ssmk_spark.storage.blocks import load_gram as load_gram
-    from ssmk_spark.storage.inputs import load_grids as load_grids
+    from ssmk_spark.store.blocks import load_gram as load_gram
+    from ssmk_spark.store.inputs import load_grids as load_grids
 
 __version__ = "0.1.0"
 
 _MODULES = {
-    "InputError": "errors",
-    "RunError": "errors",
+    "InputError": "core.errors",
+    "RunError": "core.errors",
     "SSMKClassifier": "estimators",
     "SSMKTransformer": "estimators",
     "WordGridTransformer": "estimators",
@@ -37,8 +37,8 @@ _MODULES = {
     "load_model": "model",
     "predict_frame": "spark.frames",
     "word_grids_frame": "spark.frames",
-    "load_gram": "storage.blocks",
-    "load_grids": "storage.inputs",
+    "load_gram": "store.blocks",
+    "load_grids": "store.inputs",
 }
 __all__ = list(_MODULES)
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ssmk_spark import __version__
-from ssmk_spark.errors import InputError, RunError
+from ssmk_spark.core.errors import InputError, RunError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -14,8 +14,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from ssmk_spark.errors import InputError, UnreadableImageError
+from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.core.settings import Settings, flatten
+from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.files.location import Location, PathLike
 from ssmk_spark.kernels.kernel import Kernel, as_images
 from ssmk_spark.model import Model, load_model
 from ssmk_spark.pipeline.gram import kernel_of
@@ -25,12 +28,10 @@ from ssmk_spark.pipeline.shards import describe, described
 from ssmk_spark.pipeline.survey import survey
 from ssmk_spark.pipeline.training import class_numbers, fit
 from ssmk_spark.pipeline.vocabulary import learn_vocabulary
-from ssmk_spark.settings import Settings, flatten, resolve
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.inputs import items_of
-from ssmk_spark.storage.location import Location, PathLike
-from ssmk_spark.words import Array, ImageWords, WordGrid
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.inputs import items_of
+from ssmk_spark.store.presets import resolve
 
 _KEYS = {
     "vocabulary_size": "vocabulary.size",

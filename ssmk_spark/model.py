@@ -7,23 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.files.location import Location, PathLike
 from ssmk_spark.kernels.kernel import Band, Kernel
 from ssmk_spark.learning.neighbours import top as best_columns
-from ssmk_spark.learning.svm import Machine
+from ssmk_spark.learning.svm import SvmWeights
 from ssmk_spark.pipeline.gram import bands_of, kernel_of
 from ssmk_spark.pipeline.run import open_run
-from ssmk_spark.pipeline.runner import LocalRunner, one_thread
+from ssmk_spark.pipeline.runner import LocalRunner
 from ssmk_spark.pipeline.shards import described
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.folder import MANIFESTS, Folder
-from ssmk_spark.storage.inputs import items_of
-from ssmk_spark.storage.location import Location, PathLike
-from ssmk_spark.storage.sealed import arrays_key, key_of, read_arrays, write_arrays
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.storage.vocabularies import Learned, load_learned
-from ssmk_spark.words import Array, ImageWords
+from ssmk_spark.store.folder import MANIFESTS, Folder
+from ssmk_spark.store.inputs import items_of
+from ssmk_spark.store.sealed import arrays_key, key_of, read_arrays, write_arrays
+from ssmk_spark.store.shards import Collection
+from ssmk_spark.store.vocabularies import FittedVocabulary, load_learned
 
 BATCH_IMAGES = 1024
 _KEPT_STRINGS = 40_000_000  # at about 20 bytes each
@@ -79,9 +80,9 @@ class Model:
     """
 
     settings: Settings
-    learned: Learned | None
+    learned: FittedVocabulary | None
     classes: list[str]
-    machine: Machine
+    machine: SvmWeights
     training: Collection
     references: Collection
     resident: bool = False
@@ -197,7 +198,7 @@ def open_model(path: PathLike) -> Model:
         Settings.model_validate(manifest["settings"]),
         load_learned(folder, manifest["vocabulary"]),
         manifest["classes"],
-        Machine(np.array(arrays["weights"]), arrays["bias"], manifest["c"]),
+        SvmWeights(np.array(arrays["weights"]), arrays["bias"], manifest["c"]),
         training,
         training if manifest["method"] == "exact" else Collection.load(folder, manifest["references"]),
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import cv2
 import numpy as np
 
-from ssmk_spark.words import Array
+from ssmk_spark.core.words import Array
 
 SIDE = 160
 

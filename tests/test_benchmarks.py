@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets, peers
+from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.kernels.kernel import Kernel, as_images
-from ssmk_spark.settings import KernelSettings
 from tests.helpers import defined_matrix, random_grids
 
 

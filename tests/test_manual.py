@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.reference import settings_table
 from ssmk_spark.cli import main
-from ssmk_spark.settings import preset_names
 from ssmk_spark.spark.shipping import write_zip
+from ssmk_spark.store.presets import preset_names
 from tests.helpers import ROOT, read_csv, write_images
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,7 +45,7 @@ def test_the_references_are_current():
 def test_the_shipped_zip_holds_the_presets_and_the_template(tmp_path):
     write_zip(tmp_path / "job.zip")
     assert "ssmk_spark/report/report.html" in zipfile.ZipFile(tmp_path / "job.zip").namelist()
-    code = "import ssmk_spark.settings as s; assert 'job.zip' in s.__file__;"
+    code = "import ssmk_spark.store.presets as s; assert 'job.zip' in s.__file__;"
     code += "print(*filter(s.load_preset, s.preset_names()))"
     found = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, env={"PYTHONPATH": "job.zip"}, text=True

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ssmk_spark import InputError, load_grids, load_model, ssmk_kernel
 from ssmk_spark.pipeline.explanation import explain
-from ssmk_spark.storage.inputs import items_of
+from ssmk_spark.store.inputs import items_of
 from tests.helpers import read_csv, sets, ssmk
 
 

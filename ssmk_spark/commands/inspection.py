@@ -4,12 +4,13 @@ import json
 from typing import Any
 
 from ssmk_spark.commands.options import Options
-from ssmk_spark.errors import InputError
-from ssmk_spark.settings import fields, resolve
-from ssmk_spark.storage.folder import MANIFESTS, Folder, work_folder
-from ssmk_spark.storage.inputs import ImageInput, open_input
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.runs import read_records
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import fields
+from ssmk_spark.files.location import Location
+from ssmk_spark.store.folder import MANIFESTS, Folder, work_folder
+from ssmk_spark.store.inputs import ImageInput, open_input
+from ssmk_spark.store.presets import resolve
+from ssmk_spark.store.runs import read_records
 
 
 def plan(images: str, as_json: bool, options: Options) -> list[str]:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ssmk_spark.commands.options import Options, counted
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.dataset import check_same_words, grids_of, settings_for, surveyed
 from ssmk_spark.pipeline.gram import compute_blocks, kernel_of
 from ssmk_spark.pipeline.shards import publish
 from ssmk_spark.pipeline.survey import report_skipped
 from ssmk_spark.pipeline.training import training_side
-from ssmk_spark.storage.inputs import ImageInput, open_grids, open_input, remember_gram
-from ssmk_spark.storage.location import Location
+from ssmk_spark.store.inputs import ImageInput, open_grids, open_input, remember_gram
 
 
 def grids(images: str, out: str, options: Options) -> list[str]:

@@ -8,17 +8,17 @@ import pyarrow as pa
 
 from ssmk_spark import synthetic
 from ssmk_spark.commands.options import Options, counted
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import parse_value, split_assignment
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.tables import csv_bytes, table_bytes
 from ssmk_spark.pipeline import evaluation
 from ssmk_spark.pipeline import sweep as sweeping
 from ssmk_spark.pipeline.dataset import settings_for
 from ssmk_spark.pipeline.evaluation import Outcome
 from ssmk_spark.pipeline.training import class_numbers, fit, training_side
-from ssmk_spark.settings import parse_value, split_assignment
-from ssmk_spark.storage.folder import Folder, write_json
-from ssmk_spark.storage.inputs import open_input
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.tables import csv_bytes, table_bytes
+from ssmk_spark.store.folder import Folder, write_json
+from ssmk_spark.store.inputs import open_input
 
 _TABLES = ("splits.csv", "splits.parquet", "predictions.csv", "predictions.parquet")
 

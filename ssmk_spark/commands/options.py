@@ -5,17 +5,18 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings, parse_value, split_assignment
+from ssmk_spark.core.threads import local_cores
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.dataset import Dataset, labelled, settings_for
-from ssmk_spark.pipeline.run import Run, local_cores, open_run
+from ssmk_spark.pipeline.run import Run, open_run
 from ssmk_spark.pipeline.runner import LocalRunner, Runner
 from ssmk_spark.pipeline.survey import Survey
-from ssmk_spark.settings import Settings, parse_value, split_assignment
 from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import submitted
-from ssmk_spark.storage.folder import MANIFESTS
-from ssmk_spark.storage.inputs import open_input
-from ssmk_spark.storage.location import Location
+from ssmk_spark.store.folder import MANIFESTS
+from ssmk_spark.store.inputs import open_input
 
 
 @dataclass(frozen=True)

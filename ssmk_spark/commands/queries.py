@@ -6,17 +6,18 @@ from typing import Any
 import pyarrow as pa
 
 from ssmk_spark.commands.options import Options, counted
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import FEATURE_SECTIONS
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.tables import check_table_target, table_bytes
 from ssmk_spark.model import Model, open_model
 from ssmk_spark.pipeline import explanation
 from ssmk_spark.pipeline.answers import Question, answer
 from ssmk_spark.pipeline.dataset import check_same_words, surveyed
 from ssmk_spark.pipeline.survey import check_skipped, require_images
-from ssmk_spark.settings import FEATURE_SECTIONS, resolve
-from ssmk_spark.storage.folder import work_folder
-from ssmk_spark.storage.inputs import ImageInput, Input, StoredGrids, open_input
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.tables import check_table_target, table_bytes
+from ssmk_spark.store.folder import work_folder
+from ssmk_spark.store.inputs import ImageInput, Input, StoredGrids, open_input
+from ssmk_spark.store.presets import resolve
 
 _TEXT, _NUMBER = pa.string(), pa.float64()
 PREDICTIONS = pa.schema({"path": _TEXT, "label": _TEXT, "score": _NUMBER, "error": _TEXT})

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ssmk_spark.errors import UnreadableImageError
-from ssmk_spark.words import Array
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.words import Array
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "JPEG2000", "PPM")

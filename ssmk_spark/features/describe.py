@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ssmk_spark.allocator import keep_freed_pages
-from ssmk_spark.errors import UnreadableImageError
+from ssmk_spark.core.allocator import keep_freed_pages
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.settings import DescriptorSettings, SamplingSettings, Section, Settings
+from ssmk_spark.core.words import MAX_POINTS, Array, WordGrid
 from ssmk_spark.features import sampling
 from ssmk_spark.features.decode import Pixels, decode, enlarged
 from ssmk_spark.features.points import Describer, colours_at
 from ssmk_spark.features.sift import dense_sift
-from ssmk_spark.settings import DescriptorSettings, SamplingSettings, Section, Settings
-from ssmk_spark.words import MAX_POINTS, Array, WordGrid
 
 
 class Recipe(Section):
@@ -55,7 +55,7 @@ class Channel:
     angles: Array | None = None
 
 
-class Sites:
+class SampledImage:
     """An image with its points placed. `points` is (n, 2): the grid row by row, or scattered."""
 
     def __init__(self, source: bytes | Array, recipe: Recipe) -> None:

@@ -13,6 +13,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from ssmk_spark.core.words import Array
 from ssmk_spark.features.sift import (
     MIN_CONTRAST,
     SMOOTHING,
@@ -22,7 +23,6 @@ from ssmk_spark.features.sift import (
     orientation_planes,
     smoothed,
 )
-from ssmk_spark.words import Array
 
 PATCH = 41
 """PCA-SIFT samples PATCH x PATCH places across the four bins, and keeps the inner gradients."""

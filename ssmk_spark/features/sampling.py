@@ -10,10 +10,10 @@ import math
 import cv2
 import numpy as np
 
+from ssmk_spark.core.settings import SamplingSettings
+from ssmk_spark.core.words import Array
 from ssmk_spark.features.decode import Pixels
 from ssmk_spark.features.sift import grid_points, smoothed
-from ssmk_spark.settings import SamplingSettings
-from ssmk_spark.words import Array
 
 
 def lattice(shape: tuple[int, ...], step: int) -> Array:

@@ -24,9 +24,9 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ssmk_spark.allocator import keep_freed_pages
-from ssmk_spark.errors import InputError
-from ssmk_spark.words import Array
+from ssmk_spark.core.allocator import keep_freed_pages
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array
 
 SMOOTHING = math.sqrt(1.6**2 - 0.5**2)
 """Lowe's base scale of 1.6 px, less the 0.5 px of blur that a photo is taken to have."""

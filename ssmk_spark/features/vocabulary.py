@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.features.describe import Recipe, Sites
-from ssmk_spark.words import Array, ImageWords
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.features.describe import Recipe, SampledImage
 
 _SCORES_AT_ONCE = 1 << 18
 
@@ -67,7 +67,7 @@ def learn_words(sample: Array, size: int, seed: int) -> Array:
 
 
 def sample_descriptors(
-    sites: Sites, projections: Sequence[Projection | None], count: int, rng: np.random.Generator
+    sites: SampledImage, projections: Sequence[Projection | None], count: int, rng: np.random.Generator
 ) -> list[Array]:
     """For each of the first len(projections) channels, the descriptors of up to `count` random points."""
     chosen = rng.permutation(len(sites.points))[:count]
@@ -94,9 +94,9 @@ class Vocabulary:
         return [np.vstack([centres.T, -np.vecdot(centres, centres) / 2]) for centres in self.centres]
 
     def words(self, source: bytes | Array) -> ImageWords:
-        return self.words_at(Sites(source, self.recipe))
+        return self.words_at(SampledImage(source, self.recipe))
 
-    def words_at(self, sites: Sites) -> ImageWords:
+    def words_at(self, sites: SampledImage) -> ImageWords:
         grids = []
         for channel, (projection, scorer) in enumerate(zip(self.projections, self._scorers, strict=True)):
             described = sites.describe(channel)

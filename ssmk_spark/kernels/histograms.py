@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.settings import KernelSettings
-from ssmk_spark.words import Array
+from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.words import Array
+from ssmk_spark.kernels.strings.table import Strings
 
 _STEPS = 2.0**20
 _BINS_AT_ONCE = 1024

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.kernels import engine, histograms
-from ssmk_spark.kernels.strings import Layout, Strings
-from ssmk_spark.kernels.totals import UNIT
-from ssmk_spark.settings import KernelSettings
-from ssmk_spark.words import Array, ImageWords, WordGrid, checked_words
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.words import Array, ImageWords, WordGrid, checked_words
+from ssmk_spark.kernels import histograms
+from ssmk_spark.kernels.strings import engine
+from ssmk_spark.kernels.strings.table import Layout, Strings
+from ssmk_spark.kernels.strings.totals import UNIT
 
 BAND_IMAGES = 3400
 BAND_POINTS = 5_000_000

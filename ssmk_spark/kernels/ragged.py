@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ssmk_spark.words import Array
+from ssmk_spark.core.words import Array
 
 _LOOKUP_SPACE = 1 << 21
 

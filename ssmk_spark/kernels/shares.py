@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ssmk_spark.kernels import histograms, scan
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.kernels import histograms
 from ssmk_spark.kernels.kernel import Kernel, norms
 from ssmk_spark.kernels.ragged import ranks, stable_order
-from ssmk_spark.kernels.strings import Strings, groups_of
-from ssmk_spark.kernels.totals import UNIT, powered
-from ssmk_spark.words import Array, ImageWords
+from ssmk_spark.kernels.strings import scan
+from ssmk_spark.kernels.strings.table import Strings, groups_of
+from ssmk_spark.kernels.strings.totals import UNIT, powered
 
 
 def point_shares(kernel: Kernel, image: ImageWords, others: Sequence[ImageWords], weights: Array) -> list[Array]:

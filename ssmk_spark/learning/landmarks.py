@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ssmk_spark.core.words import Array
 from ssmk_spark.learning.scores import mean_class_accuracy
 from ssmk_spark.learning.splits import folds
-from ssmk_spark.learning.svm import Machine, diagonal_excess, middle_best, spread
-from ssmk_spark.words import Array
+from ssmk_spark.learning.svm import SvmWeights, diagonal_excess, middle_best, spread
 
 ITERATIONS = 40
 CHOOSING_IMAGES = 20_000
@@ -34,7 +34,7 @@ def fit_landmark_svm(
     candidates: Sequence[float],
     diagonal: float,
     threads: int,
-) -> Machine:
+) -> SvmWeights:
     """rows is K(images, landmarks) as float32 and is overwritten; landmarks indexes its rows."""
     inner = rows[landmarks].astype(np.float64)
     if diagonal:
@@ -61,7 +61,7 @@ def fit_landmark_svm(
             guesses = ((rows[test] @ m.weights.astype(np.float32) + m.bias).argmax(axis=1) for m in machines)
             c = candidates[middle_best([mean_class_accuracy(labels[test], guessed) for guessed in guesses])]
         machine = solver.fit(np.arange(len(rows)), c, ITERATIONS)
-    return Machine(machine.weights, machine.bias - mean @ machine.weights, c)
+    return SvmWeights(machine.weights, machine.bias - mean @ machine.weights, c)
 
 
 class _Solver:
@@ -78,7 +78,7 @@ class _Solver:
         self._variances = np.maximum(variances, 0)[:, None].astype(np.float64)
         self._to_axes = to_features @ axes
 
-    def fit(self, images: Array, c: float, iterations: int) -> Machine:
+    def fit(self, images: Array, c: float, iterations: int) -> SvmWeights:
         from scipy.optimize import minimize
 
         c /= 100  # the squared hinge of many images binds far harder than the hinge of the exact fit
@@ -101,7 +101,7 @@ class _Solver:
         start = np.zeros(len(steps) * self._classes)
         options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": 1e-6}
         _, weights, bias = machine(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
-        return Machine(weights.astype(np.float64), bias, c)
+        return SvmWeights(weights.astype(np.float64), bias, c)
 
     def _hinge(self, chunk: Array, weights: Array, bias: Array) -> tuple[float, Array, Array]:
         whole = chunk[-1] - chunk[0] + 1 == len(chunk)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ssmk_spark.core.words import Array
 from ssmk_spark.learning.scores import mean_class_accuracy
 from ssmk_spark.learning.svm import middle_best
-from ssmk_spark.words import Array
 
 
 def top(similarities: Array, count: int) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ssmk_spark.words import Array
+from ssmk_spark.core.words import Array
 
 
 def mean_class_accuracy(truth: Array, predicted: Array) -> float:

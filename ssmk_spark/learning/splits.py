@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.words import Array
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Split:
     test: Array
 
 
-def lottery(digests: Sequence[str], *seed: object) -> Array:
+def content_order(digests: Sequence[str], *seed: object) -> Array:
     """A random order that depends on each image's content alone, so one more image hardly changes it."""
     tickets = [hashlib.sha256(f"{seed} {digest}".encode()).hexdigest() for digest in digests]
     return np.array(sorted(range(len(tickets)), key=tickets.__getitem__), np.int64)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ssmk_spark.core.words import Array
 from ssmk_spark.learning.scores import mean_class_accuracy
 from ssmk_spark.learning.splits import balanced, folds
-from ssmk_spark.words import Array
 
 FOLDS = 4
 CHOOSING_IMAGES = 2000
@@ -17,7 +17,7 @@ CHOOSING_IMAGES = 2000
 
 
 @dataclass(frozen=True)
-class Machine:
+class SvmWeights:
     """Decision values are kernel_rows @ weights + bias, with weights (references, classes)."""
 
     weights: Array
@@ -84,7 +84,7 @@ def middle_best(scores: Sequence[float] | Array) -> int:
 
 def fit_svm(
     gram: Array, labels: Array, units: Array, candidates: Sequence[float], diagonal: float, threads: int
-) -> Machine:
+) -> SvmWeights:
     """gram is (n, n) float64 and is overwritten. Images that share a unit stay in one fold."""
     if diagonal:
         gram[np.diag_indices(len(gram))] -= diagonal * diagonal_excess(gram)
@@ -96,7 +96,7 @@ def fit_svm(
     with ThreadPoolExecutor(threads) as pool:
         c = _choose_c(gram, labels, units, candidates, pool) if len(candidates) > 1 else candidates[0]
         (machine,) = _fit_each(gram, labels, classes, [c], pool)
-    return Machine(machine.weights / scale, machine.bias, c)
+    return SvmWeights(machine.weights / scale, machine.bias, c)
 
 
 def _choose_c(gram: Array, labels: Array, units: Array, candidates: Sequence[float], pool: ThreadPoolExecutor) -> float:
@@ -117,7 +117,7 @@ def _choose_c(gram: Array, labels: Array, units: Array, candidates: Sequence[flo
 
 def _fit_each(
     gram: Array, labels: Array, classes: int, candidates: Sequence[float], pool: ThreadPoolExecutor
-) -> list[Machine]:
+) -> list[SvmWeights]:
     """A machine for each C, ascending."""
     from sklearn import config_context
     from sklearn.exceptions import ConvergenceWarning
@@ -144,4 +144,4 @@ def _fit_each(
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         list(pool.map(fit, range(classes)))
-    return [Machine(*parts) for parts in zip(weights, bias, candidates, strict=True)]
+    return [SvmWeights(*parts) for parts in zip(weights, bias, candidates, strict=True)]

@@ -11,18 +11,18 @@ from itertools import chain
 
 import numpy as np
 
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location
 from ssmk_spark.learning.neighbours import top as best_columns
 from ssmk_spark.model import BATCH_IMAGES, Model
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.gram import reusable_blocks
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.shards import described
-from ssmk_spark.storage.blocks import Blocks
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.sealed import key_of, read_arrays, write_arrays
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.words import Array
+from ssmk_spark.store.blocks import Blocks
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.sealed import key_of, read_arrays, write_arrays
+from ssmk_spark.store.shards import Collection
 
 log = logging.getLogger(__name__)
 

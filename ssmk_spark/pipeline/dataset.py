@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline import shards
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.survey import Survey, report_skipped, require_labels, survey
 from ssmk_spark.pipeline.vocabulary import learn_vocabulary
-from ssmk_spark.settings import Settings, resolve
-from ssmk_spark.storage.inputs import ForeignGrids, ImageInput, Input, StoredGrids, known_grams
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.storage.vocabularies import Learned, find_vocabulary
-from ssmk_spark.words import Array
+from ssmk_spark.store.inputs import ForeignGrids, ImageInput, Input, StoredGrids, known_grams
+from ssmk_spark.store.presets import resolve
+from ssmk_spark.store.shards import Collection
+from ssmk_spark.store.vocabularies import FittedVocabulary, find_vocabulary
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,10 @@ class Dataset:
     """`grids`, if stored, has the items of `found` in the same order. `learned` is a given vocabulary."""
 
     found: Survey
-    learned: Learned | None = None
+    learned: FittedVocabulary | None = None
     grids: Collection | None = None
 
-    def words(self, run: Run, teachers: Array, *parts: Array) -> tuple[Learned | None, list[Collection]]:
+    def words(self, run: Run, teachers: Array, *parts: Array) -> tuple[FittedVocabulary | None, list[Collection]]:
         """The grids of each part, under the given vocabulary or one learned from the teachers."""
         if self.grids is not None:
             return self.learned, [self.grids.take(part) for part in parts]
@@ -38,7 +39,7 @@ class Dataset:
 
 def settings_for(
     source: Input, vocabulary: str | None, preset: str | None, changes: Mapping[str, Any]
-) -> tuple[Settings, Learned | None]:
+) -> tuple[Settings, FittedVocabulary | None]:
     """The run's settings, and the vocabulary if one is given or comes with the grids."""
     learned, made_with = find_vocabulary(vocabulary) if vocabulary else (None, None)
     if isinstance(source, StoredGrids):
@@ -71,7 +72,7 @@ def check_same_words(one: str, other: str, names: tuple[Location | str, Location
         )
 
 
-def surveyed(run: Run, source: Input, learned: Learned | None) -> Dataset:
+def surveyed(run: Run, source: Input, learned: FittedVocabulary | None) -> Dataset:
     if isinstance(source, ImageInput):
         # Tasks read the images and not the manifest, so it is one of those that they must see.
         files = (item.source for item in source.items[:20] if isinstance(item.source, Location))
@@ -84,7 +85,7 @@ def surveyed(run: Run, source: Input, learned: Learned | None) -> Dataset:
     return Dataset(Survey(list(grids.items)), learned, grids)
 
 
-def labelled(run: Run, source: Input, learned: Learned | None) -> Dataset:
+def labelled(run: Run, source: Input, learned: FittedVocabulary | None) -> Dataset:
     """The input's images that are readable and have a label; the others are reported."""
     dataset = surveyed(run, source, learned)
     found = require_labels(dataset.found, source.location)

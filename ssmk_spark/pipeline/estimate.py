@@ -7,22 +7,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import ImageWords, WordGrid
+from ssmk_spark.files.location import Location
 from ssmk_spark.kernels.kernel import BAND_IMAGES, BAND_POINTS
 from ssmk_spark.pipeline.gram import kernel_of
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.runner import LocalRunner, one_thread
+from ssmk_spark.pipeline.runner import LocalRunner
 from ssmk_spark.pipeline.shards import describe
 from ssmk_spark.pipeline.survey import survey
 from ssmk_spark.pipeline.training import EXACT_BYTES_A_PAIR, landmark_count
 from ssmk_spark.pipeline.vocabulary import learn_vocabulary
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage import grids
-from ssmk_spark.storage.blocks import Blocks
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.location import Location
-from ssmk_spark.words import ImageWords, WordGrid
+from ssmk_spark.store import grids
+from ssmk_spark.store.blocks import Blocks
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.images import Item
 
 T = TypeVar("T")
 

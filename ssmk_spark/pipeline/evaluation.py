@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array
 from ssmk_spark.learning import neighbours
 from ssmk_spark.learning.scores import summarise
-from ssmk_spark.learning.splits import Split, first_per_class, lottery, random_split
+from ssmk_spark.learning.splits import Split, content_order, first_per_class, random_split
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.runner import one_thread
 from ssmk_spark.pipeline.training import Fitted, class_numbers, fit, training_side, units_of
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.words import Array
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.shards import Collection
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,8 @@ def make_splits(settings: Settings, dataset: Dataset) -> list[Split]:
     items, counts = dataset.found.items, settings.evaluate
     (classes, labels), units = class_numbers(items), units_of(items)
     orders = (
-        lottery([item.digest for item in items], settings.seed, "split", number) for number in range(counts.splits)
+        content_order([item.digest for item in items], settings.seed, "split", number)
+        for number in range(counts.splits)
     )
     if any(item.split for item in items):
         splits = [_given_split(items, classes, labels, next(orders), settings)]

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssmk_spark.features.describe import Sites
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.describe import SampledImage
 from ssmk_spark.kernels.kernel import Kernel
 from ssmk_spark.kernels.shares import point_shares
 from ssmk_spark.model import Model
-from ssmk_spark.pipeline.runner import one_thread
 from ssmk_spark.pipeline.survey import contents, naming
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.words import Array
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.shards import Collection
 
 SHOWN_MATCHES = 4
 
@@ -30,7 +30,7 @@ class Match:
 class Explanation:
     """shares has an entry for each of `sites.points`, and shares.sum() + bias is the score."""
 
-    sites: Sites
+    sites: SampledImage
     label: str
     score: float
     bias: float
@@ -42,7 +42,7 @@ def explain(model: Model, item: Item) -> Explanation:
     (content,) = contents([item])
     with one_thread():
         with naming(item):
-            sites = Sites(content, model.vocabulary.recipe)
+            sites = SampledImage(content, model.vocabulary.recipe)
         image = model.vocabulary.words_at(sites)
         decisions = model.decide([image])[0]
         winner = int(decisions.argmax())

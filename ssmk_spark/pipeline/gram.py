@@ -12,14 +12,14 @@ from itertools import chain, combinations_with_replacement, product
 
 import numpy as np
 
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.files.location import prefetch_map
 from ssmk_spark.kernels.kernel import BAND_IMAGES, BAND_POINTS, Kernel
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.blocks import Blocks
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.location import overlapped
-from ssmk_spark.storage.sealed import intact, key_of
-from ssmk_spark.storage.shards import Collection, Shard
+from ssmk_spark.store.blocks import Blocks
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.sealed import intact, key_of
+from ssmk_spark.store.shards import Collection, Shard
 
 _SET_UP_IMAGES = 500  # preparing an image costs as much as matching it with this many others
 _TASK_PAIRS = 60_000  # starting a task costs as much as this many pairs
@@ -160,7 +160,7 @@ def missing_rectangles(
 def _compute(kernel: Kernel, blocks: Blocks, task: Rectangle) -> None:
     remote = bool(blocks.home.root)
     rows, columns = (
-        list(chain.from_iterable(overlapped(Shard.read, side, remote))) for side in (task.rows, task.columns)
+        list(chain.from_iterable(prefetch_map(Shard.read, side, remote))) for side in (task.rows, task.columns)
     )
     values = kernel.matrix(rows, columns if task.columns else None)
     spans: dict[str, slice] = {}
@@ -168,7 +168,7 @@ def _compute(kernel: Kernel, blocks: Blocks, task: Rectangle) -> None:
         ends = np.cumsum([shard.images for shard in side], dtype=np.int64).tolist()
         spans |= {shard.key: slice(end - shard.images, end) for shard, end in zip(side, ends, strict=True)}
     list(
-        overlapped(
+        prefetch_map(
             lambda pair: blocks.write(*pair, values[spans[pair[0].key], spans[pair[1].key]]), task.pairs(), remote
         )
     )

@@ -1,7 +1,6 @@
 """What every stage works with: the settings, the output folder and the runner."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,22 +8,19 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from ssmk_spark.errors import DamagedFileError
+from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import local_cores
+from ssmk_spark.files.location import Location, prefetch_map
 from ssmk_spark.pipeline.progress import Stage
 from ssmk_spark.pipeline.runner import Runner, even_chunks
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.location import Location, overlapped
-from ssmk_spark.storage.runs import RunRecord
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.runs import RunRecord
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def local_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ def _inspect_all(inspect: Callable[[Location], Any], files: Sequence[Location]) 
         except DamagedFileError:
             return None
 
-    return list(overlapped(inspected, files, any(file.root for file in files)))
+    return list(prefetch_map(inspected, files, any(file.root for file in files)))
 
 
 @contextmanager

@@ -1,14 +1,11 @@
 """What the stages need of whatever runs their tasks, and the runner that needs no JVM."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
-import cv2
-from threadpoolctl import ThreadpoolController
-
-from ssmk_spark.storage.location import Location
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.files.location import Location
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,23 +23,6 @@ class Runner(Protocol):
         self, work: Callable[[T], R], tasks: Sequence[T], sizes: Sequence[int], advance: Callable[[int], None]
     ) -> list[R]:
         """work(task) for each, started in order. `advance` is told the sizes of tasks as they finish."""
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Tasks are the unit of parallelism, and BLAS must round alike however many cores there are."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(0)
-    try:
-        with _libraries().limit(limits=1):
-            yield
-    finally:
-        cv2.setNumThreads(before)
 
 
 def run_task(work: Callable[[T], R], task: T) -> R:

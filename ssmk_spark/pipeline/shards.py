@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import ImageWords
 from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.survey import contents, naming
-from ssmk_spark.storage import grids
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.inputs import ForeignGrids
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.sealed import intact
-from ssmk_spark.storage.shards import Collection, Held, fullest_first, inspect_shard, shard_key, write_shard
-from ssmk_spark.storage.vocabularies import Learned
-from ssmk_spark.words import ImageWords
+from ssmk_spark.store import grids
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.inputs import ForeignGrids
+from ssmk_spark.store.sealed import intact
+from ssmk_spark.store.shards import Collection, Held, fullest_first, inspect_shard, shard_key, write_shard
+from ssmk_spark.store.vocabularies import FittedVocabulary
 
 SHARD_POINTS = 2_500_000
 """A shard closes early at this many points, so that two of them always fit a task."""
@@ -112,7 +112,7 @@ def _describe(vocabulary: Vocabulary, home: Location, words_key: str, items: Seq
     return packer.finish()
 
 
-def describe(run: Run, learned: Learned, *parts: Sequence[Item]) -> list[Collection]:
+def describe(run: Run, learned: FittedVocabulary, *parts: Sequence[Item]) -> list[Collection]:
     """Word grids for each list of surveyed items. New images of different lists go to different shards."""
     wanted = {item.digest for part in parts for item in part}
     shards = _merged(run, learned.key, _covering(_stored(run, learned.key), wanted), wanted)

@@ -13,13 +13,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.errors import DamagedFileError, InputError, RunError, UnreadableImageError
+from ssmk_spark.core.errors import DamagedFileError, InputError, RunError, UnreadableImageError
+from ssmk_spark.core.words import Array
 from ssmk_spark.features import decode
+from ssmk_spark.files import tables
+from ssmk_spark.files.location import MOST_AHEAD, Entry, Location, prefetch_map
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.storage import sealed, tables
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.location import MOST_AHEAD, Entry, Location, overlapped
-from ssmk_spark.words import Array
+from ssmk_spark.store import sealed
+from ssmk_spark.store.images import Item
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -77,7 +78,7 @@ def _prefetched(read: Callable[[T], R], things: Sequence[T], items: Sequence[Ite
     """Reads of these items from a store run ahead, as far as their sizes allow."""
     remote = any(isinstance(item.source, Location) and item.source.root for item in items)
     largest = max((item.entry.size if item.entry else 4 << 20 for item in items if item.expected), default=1)
-    return overlapped(read, things, remote, max(2, min(MOST_AHEAD, _BYTES_AHEAD // max(largest, 1))))
+    return prefetch_map(read, things, remote, max(2, min(MOST_AHEAD, _BYTES_AHEAD // max(largest, 1))))
 
 
 def digest_of(content: bytes | Array) -> str:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
 from ssmk_spark.learning.scores import paired_difference
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.evaluation import evaluate, make_splits, metrics_of
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array
 from ssmk_spark.learning.landmarks import affordable_landmarks, fit_landmark_svm
-from ssmk_spark.learning.splits import balanced, check_classes, lottery, related
+from ssmk_spark.learning.splits import balanced, check_classes, content_order, related
 from ssmk_spark.learning.svm import fit_svm
 from ssmk_spark.model import Model
 from ssmk_spark.pipeline.gram import compute_blocks, reusable_blocks
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.runner import one_thread
 from ssmk_spark.pipeline.shards import repack
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.blocks import Blocks
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.storage.vocabularies import Learned
-from ssmk_spark.words import Array
+from ssmk_spark.store.blocks import Blocks
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.shards import Collection
+from ssmk_spark.store.vocabularies import FittedVocabulary
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def landmark_count(settings: Settings, images: int, classes: int) -> int | None:
     return count
 
 
-def fit(run: Run, learned: Learned | None, training: Collection, *queries: Collection) -> Fitted:
+def fit(run: Run, learned: FittedVocabulary | None, training: Collection, *queries: Collection) -> Fitted:
     """Fit a model. The blocks of any queries against its references are computed in the same stage."""
     settings = run.settings
     # Ordered by content, so that names and folders cannot change the solver's path.
@@ -104,7 +104,9 @@ def fit(run: Run, learned: Learned | None, training: Collection, *queries: Colle
             settings.resources.driver_memory_mb,
             f"{count:,}",
         )
-        chosen = balanced(lottery([item.digest for item in training.items], settings.seed, "landmarks"), labels, count)
+        chosen = balanced(
+            content_order([item.digest for item in training.items], settings.seed, "landmarks"), labels, count
+        )
         references = training.take(chosen)
         _, needed, whole = reusable_blocks(run, references, training, *queries)
         if 2 * len(whole) < len(needed):  # otherwise a stored Gram matrix has most of their columns

@@ -10,16 +10,16 @@ from itertools import chain
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ssmk_spark.errors import DamagedFileError, InputError
-from ssmk_spark.features.describe import Recipe, Sites
+from ssmk_spark.core.errors import DamagedFileError, InputError
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.describe import Recipe, SampledImage
 from ssmk_spark.features.vocabulary import Projection, Vocabulary, learn_words, sample_descriptors
-from ssmk_spark.learning.splits import lottery
+from ssmk_spark.learning.splits import content_order
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.survey import contents
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.sealed import key_of
-from ssmk_spark.storage.vocabularies import Learned
-from ssmk_spark.words import Array
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.sealed import key_of
+from ssmk_spark.store.vocabularies import FittedVocabulary
 
 _PCA_SAMPLES = {"sift": 12_000, "pca-sift": 3000}
 _PCA_IMAGES = 150
@@ -30,7 +30,10 @@ def _sample(
 ) -> list[list[Array]]:
     return [
         sample_descriptors(
-            Sites(content, recipe), projections, count, np.random.default_rng([recipe.seed, int(item.digest, 16)])
+            SampledImage(content, recipe),
+            projections,
+            count,
+            np.random.default_rng([recipe.seed, int(item.digest, 16)]),
         )
         for item, content in zip(items, contents(items), strict=True)
     ]
@@ -55,18 +58,18 @@ def _samples(
     return channels
 
 
-def learn_vocabulary(run: Run, training: Sequence[Item]) -> Learned:
+def learn_vocabulary(run: Run, training: Sequence[Item]) -> FittedVocabulary:
     """From a bounded sample that depends only on the seed and the images' content."""
     settings, recipe = run.settings, Recipe.of(run.settings)
     distinct = list({item.digest: item for item in training}.values())
-    order = lottery([item.digest for item in distinct], settings.seed, "vocabulary")
+    order = content_order([item.digest for item in distinct], settings.seed, "vocabulary")
     items = [distinct[index] for index in order[: settings.vocabulary.images]]
     digests = [item.digest for item in items]
     location = run.folder.file(
         "vocabularies", key_of(recipe.model_dump(mode="json"), settings.vocabulary.model_dump(), digests)
     )
     with suppress(DamagedFileError):
-        learned = Learned.read(location)
+        learned = FittedVocabulary.read(location)
         with run.stage("Learn vocabulary", "channels", recipe.channels, recipe.channels):
             return learned
 
@@ -96,7 +99,9 @@ def learn_vocabulary(run: Run, training: Sequence[Item]) -> Learned:
         loading.result()
         with run.stage("Learn vocabulary", "channels", recipe.channels), threadpool_limits(1):
             centres = list(pool.map(partial(_cluster, seed=settings.seed), samples, sizes))
-    learned = Learned(Vocabulary(recipe, projections, centres[:1] * (copies - 1) + centres), frozenset(digests))
+    learned = FittedVocabulary(
+        Vocabulary(recipe, projections, centres[:1] * (copies - 1) + centres), frozenset(digests)
+    )
     learned.write(location)
     return learned
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from ssmk_spark.features.describe import Sites
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.describe import SampledImage
+from ssmk_spark.files.tables import printable
 from ssmk_spark.learning.splits import balanced
 from ssmk_spark.pipeline.evaluation import Outcome
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.runner import one_thread
 from ssmk_spark.pipeline.survey import Survey
 from ssmk_spark.pipeline.training import class_numbers
 from ssmk_spark.report import pictures
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.tables import printable
-from ssmk_spark.words import Array
+from ssmk_spark.store.images import Item
 
 MISTAKES = 36
 GRAM_IMAGES = 816
@@ -82,7 +82,7 @@ def _words(outcome: Outcome) -> dict[str, Any]:
         for item, image in zip(some.items, some.read(), strict=True):
             if (content := pictures.content_of(item)) is None:
                 continue
-            sites = Sites(content, recipe)
+            sites = SampledImage(content, recipe)
             if len(sampled) < 4 and all(shown["label"] != item.label for shown in sampled):
                 picture = pictures.data_uri(pictures.with_points(sites))
                 sampled.append({"id": item.id, "label": item.label, "picture": picture, "points": len(sites.centres)})

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ssmk_spark.errors import InputError, RunError
+from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.core.words import Array
 from ssmk_spark.features.decode import decode
-from ssmk_spark.features.describe import Sites
+from ssmk_spark.features.describe import SampledImage
 from ssmk_spark.pipeline.survey import contents
-from ssmk_spark.storage.images import Item
-from ssmk_spark.words import Array
+from ssmk_spark.store.images import Item
 
 PATCH_SIDE = 32
 
@@ -37,7 +37,7 @@ def thumbnail(item: Item, side: int) -> Array | None:
     return None if content is None else decode(content, side, colour=True).rgb
 
 
-def with_points(sites: Sites, side: int = 320) -> Array:
+def with_points(sites: SampledImage, side: int = 320) -> Array:
     """The image with a dot on each point that counts."""
     scale = side / max(sites.pixels.grey.shape)
     size = [max(1, round(extent * scale)) for extent in sites.pixels.grey.shape[::-1]]

@@ -12,12 +12,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.explanation import Explanation
 from ssmk_spark.pipeline.sweep import BUDGETS, Trial, label_of
 from ssmk_spark.report.pictures import thumbnail
-from ssmk_spark.storage.location import Location
-from ssmk_spark.words import Array
 
 _SOFTWARE = "ssmk-spark"
 

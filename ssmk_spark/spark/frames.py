@@ -6,17 +6,17 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ssmk_spark.errors import InputError, UnreadableImageError
+from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import ImageWords
 from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.files.location import Location, PathLike, prefetch_map
 from ssmk_spark.model import BATCH_IMAGES, Model, load_model
-from ssmk_spark.pipeline.runner import one_thread
 from ssmk_spark.pipeline.survey import fetch
 from ssmk_spark.spark.session import ship_package
-from ssmk_spark.storage.grids import grid_cells
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.location import Location, PathLike, overlapped
-from ssmk_spark.storage.vocabularies import find_vocabulary
-from ssmk_spark.words import ImageWords
+from ssmk_spark.store.grids import grid_cells
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.vocabularies import find_vocabulary
 
 _GRID_COLUMNS = {
     "vocabulary": "string",
@@ -44,7 +44,7 @@ def _described(vocabulary: Vocabulary, place: int, keep: bool, rows: Iterable[An
             return cells, UnreadableImageError("no image")
         return cells, fetch(Item(value, source=Location.parse(value))) if isinstance(value, str) else bytes(value)
 
-    for cells, content in overlapped(read, rows, remote=keep):
+    for cells, content in prefetch_map(read, rows, remote=keep):
         try:
             yield (cells, str(content) if isinstance(content, UnreadableImageError) else vocabulary.words(content))
         except UnreadableImageError as error:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from ssmk_spark import __version__, errors
+from ssmk_spark import __version__
+from ssmk_spark.core import errors
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.runner import run_task
 from ssmk_spark.spark.session import is_local, ship_package, start_context
 from ssmk_spark.spark.shipping import executor_problems
-from ssmk_spark.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def _partition(work: Callable[[T], R], done: Any, tasks: Iterable[tuple[T, int]]
 def _cause(failure: Exception) -> Exception:
     """The one line that matters in a JVM stack trace, as the error that it was on the executor."""
     text = str(getattr(failure, "java_exception", None) or failure)
-    if ours := re.search(r"^ssmk_spark\.errors\.(\w+): (.*)", text, re.MULTILINE):
+    if ours := re.search(r"^ssmk_spark\.core\.errors\.(\w+): (.*)", text, re.MULTILINE):
         kind: type[Exception] = getattr(errors, ours[1])
         return kind(ours[2])
     python = re.search(r"^[\w.]*Error\b.*", text, re.MULTILINE)

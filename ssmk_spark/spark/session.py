@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ssmk_spark.errors import RunError
+from ssmk_spark.core.errors import RunError
 from ssmk_spark.spark import shipping
 
 _GET_JAVA = (

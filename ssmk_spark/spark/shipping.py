@@ -36,7 +36,7 @@ def executor_problems(locations: Sequence[str], version: str, _partition: Any) -
             ]
     if (found := import_module("ssmk_spark").__version__) != version:
         return [f"{where} has ssmk-spark {found}, but the driver has {version}. Install the same one."]
-    location = import_module("ssmk_spark.storage.location").Location
+    location = import_module("ssmk_spark.files.location").Location
     return [
         f"{where} cannot see {text}. On a cluster, the input, the model and --out must lie on a shared "
         "file system or in an object store."

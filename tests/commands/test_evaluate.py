@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.survey import digest_of
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.vocabularies import load_learned
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.vocabularies import load_learned
 from tests.helpers import CLASSES, SMALL, read_csv, read_json, sets, ssmk, stages, write_grids, write_images
 
 

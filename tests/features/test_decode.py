@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ssmk_spark.errors import UnreadableImageError
+from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.features.decode import check, decode
 from tests.helpers import texture
 

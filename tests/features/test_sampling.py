@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from ssmk_spark.core.settings import SamplingSettings
 from ssmk_spark.features.decode import Pixels
 from ssmk_spark.features.sampling import choose_centres, patch_scores, scatter
-from ssmk_spark.settings import SamplingSettings
 from tests.helpers import texture
 
 BUDGETED = ["grid", "random", "variance", "entropy"]

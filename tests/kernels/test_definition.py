@@ -8,8 +8,9 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from ssmk_spark import InputError, ssmk_kernel
-from ssmk_spark.kernels import engine, kernel
-from ssmk_spark.kernels.patterns import patterns
+from ssmk_spark.kernels import kernel
+from ssmk_spark.kernels.strings import engine
+from ssmk_spark.kernels.strings.patterns import patterns
 from tests.helpers import defined_matrix, random_grids
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ssmk_spark import InputError
+from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.words import WordGrid
 from ssmk_spark.kernels.kernel import Kernel
 from ssmk_spark.kernels.shares import point_shares
-from ssmk_spark.settings import KernelSettings
-from ssmk_spark.words import WordGrid
 from tests.helpers import defined_terms, random_grids, spatial_strings
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ssmk_spark import InputError
-from ssmk_spark.learning.splits import folds, lottery, random_split, related
+from ssmk_spark.learning.splits import content_order, folds, random_split, related
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -12,7 +12,7 @@ def test_copies_and_groups_stay_on_one_side(seed):
     digests = [str(number) for number in rng.integers(0, 400, 90)]
     groups = [f"g{number}" if number < 25 else None for number in rng.integers(0, 60, 90)]
     units = related(digests, groups)
-    split = random_split("abc", labels, units, lottery(digests, seed), None, None)
+    split = random_split("abc", labels, units, content_order(digests, seed), None, None)
     assert sorted([*split.train, *split.test]) == list(range(90))
     for ties in (digests, groups):
         assert not ({ties[i] for i in split.train} & {ties[i] for i in split.test}) - {None}

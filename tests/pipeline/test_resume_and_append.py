@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 
 from ssmk_spark import InputError, RunError, load_gram, load_grids, load_model, ssmk_kernel
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.gram import band_load, missing_rectangles, plan_tasks
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.shards import Shard
+from ssmk_spark.store.shards import Shard
 from tests.helpers import SMALL, random_grids, read_json, sets, ssmk, stages, write_grids, write_images
 from tests.spark.processes import finish, ssmk_process, wait_for_line
 

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from ssmk_spark import InputError
-from ssmk_spark.storage.inputs import open_input
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.tables import csv_bytes
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.tables import csv_bytes
+from ssmk_spark.store.inputs import open_input
 
 ROWS = [("a/1.png", "007"), ("b/x y.png", "café")]
 

@@ -28,11 +28,11 @@ from itertools import combinations
 
 import numpy as np
 
-from ssmk_spark.kernels.counters import Counters
-from ssmk_spark.kernels.patterns import Pattern, Positions, patterns
+from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import longer_than, number, ranges, ranks, stable_order
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.words import Array
+from ssmk_spark.kernels.strings.counters import Counters
+from ssmk_spark.kernels.strings.patterns import Pattern, Positions, patterns
+from ssmk_spark.kernels.strings.table import Strings
 
 LENGTH = 4
 PIECE = 32

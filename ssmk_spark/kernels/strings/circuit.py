@@ -12,7 +12,7 @@ from that diagonal cannot score, so only the band around it is computed.
 
 from collections.abc import Callable
 
-from ssmk_spark.words import Array
+from ssmk_spark.core.words import Array
 
 Equal = Callable[[int, int], Array]
 """Gives a new array with the bits of the pairs in which symbol i of one tail is symbol j of the other."""

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ssmk_spark.errors import DamagedFileError, InputError
-from ssmk_spark.storage.location import Location
-from ssmk_spark.words import Array
+from ssmk_spark.core.errors import DamagedFileError, InputError
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location
 
 FORMAT = 1
 """The version of every stored format."""

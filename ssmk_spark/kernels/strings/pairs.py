@@ -6,10 +6,10 @@ A large vocabulary makes thousands of groups with a few strings each, too few to
 
 import numpy as np
 
-from ssmk_spark.kernels.circuit import score_levels
+from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import ranges
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.words import Array
+from ssmk_spark.kernels.strings.circuit import score_levels
+from ssmk_spark.kernels.strings.table import Strings
 
 
 def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array, Array, Array]:

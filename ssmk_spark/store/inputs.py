@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ssmk_spark.errors import InputError, RunError
+from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.core.settings import Settings
 from ssmk_spark.features.decode import starts_like_image
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage import grids, images, tables
-from ssmk_spark.storage.folder import MANIFESTS, OWNED, Folder, read_json, write_json
-from ssmk_spark.storage.grids import Grids
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.location import Location, PathLike
-from ssmk_spark.storage.shards import Collection
-from ssmk_spark.storage.vocabularies import Learned, load_learned
+from ssmk_spark.files import tables
+from ssmk_spark.files.location import Location, PathLike
+from ssmk_spark.store import grids, images
+from ssmk_spark.store.folder import MANIFESTS, OWNED, Folder, read_json, write_json
+from ssmk_spark.store.grids import Grids
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.shards import Collection
+from ssmk_spark.store.vocabularies import FittedVocabulary, load_learned
 
 _GRAMS = "store/grams.json"
 
@@ -31,7 +32,7 @@ class ImageInput:
 class StoredGrids:
     location: Location
     collection: Collection
-    learned: Learned | None
+    learned: FittedVocabulary | None
     settings: Settings
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssmk_spark.kernels.circuit import looked_up, score_levels
+from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import batches, ranks
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.words import Array
+from ssmk_spark.kernels.strings.circuit import looked_up, score_levels
+from ssmk_spark.kernels.strings.table import Strings
 
 BITS = 32
 _CHUNK = 24_000

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ssmk_spark.words import Array
+from ssmk_spark.core.words import Array
 
 UNIT = 256
 """Terms raised to a power are rounded to 1 / UNIT, so that sums do not depend on their order."""

@@ -1,22 +1,41 @@
-"""Every setting with its range and meaning, and the presets that combine them."""
+"""Every setting with its range and meaning."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from importlib import resources
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.memory import DEFAULT_TASK_MB
 
 T = TypeVar("T")
-Several = Annotated[
-    tuple[T, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    Field(min_length=1, max_length=16),
-]
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _with_a_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"it is no regular expression: {error}") from None
+    if not groups:
+        raise ValueError("it needs brackets around the label, as in ^([a-z]+)_")
+    return pattern
+
+
+def _one_or_three(bands: tuple[int, ...]) -> tuple[int, ...]:
+    if len(bands) not in (1, 3):
+        raise ValueError("give one band for grey, or three for red, green and blue")
+    return bands
+
+
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1, max_length=16)]
 _Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 FEATURE_SECTIONS = ("descriptor", "sampling", "vocabulary")
@@ -32,6 +51,12 @@ class Section(BaseModel):
 class InputSettings(Section):
     max_skipped: float = Field(default=0.05, ge=0, le=1)
     """The run fails when more than this share of the images is skipped."""
+    exclude: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Glob patterns of ids to leave out, such as `*_mask.png`."""
+    label_pattern: Annotated[str, AfterValidator(_with_a_group)] | None = None
+    """A regular expression on the id, whose first group is the label."""
+    bands: Annotated[Several[Annotated[int, Field(ge=1)]], AfterValidator(_one_or_three)] | None = None
+    """The one or three bands of a many-band image to use, counted from 1. Unset, grey is the mean of all."""
 
 
 class DescriptorSettings(Section):
@@ -60,7 +85,9 @@ class DescriptorSettings(Section):
     whiten: float = Field(default=0, ge=0, le=1)
     """Above 0, divide each component by its deviation to this power and scale to unit length."""
     colour_words: int = Field(default=0, ge=0, le=65_535)
-    """Above 0, add a last channel of this many words for the Lab colours around each point."""
+    """Above 0, add a channel of this many words for the Lab colours around each point."""
+    string_words: int = Field(default=0, ge=0, le=65_535)
+    """Above 0, add a last channel of this many words for the middle bin size. Strings pay with few words."""
 
 
 class SamplingSettings(Section):
@@ -94,6 +121,8 @@ class VocabularySettings(Section):
 class KernelSettings(Section):
     name: Annotated[Literal["ssmk", "intersection", "linear", "polynomial", "rbf"], _Lowered] = "ssmk"
     """Spatial strings, or a kernel on word histograms."""
+    string_weight: float | None = Field(default=None, gt=0, le=100)
+    """For `ssmk`: take histograms on every layer, and add strings on one with this weight. Unset, strings on all."""
     neighbors: Literal[0, 4, 8] = 4
     """Neighbours in a string: 0, 4 or 8."""
     distance: int = Field(default=1, ge=1, le=64)
@@ -138,7 +167,7 @@ class EvaluateSettings(Section):
 
 
 class ResourceSettings(Section):
-    task_memory_mb: int = Field(default=900, ge=300)
+    task_memory_mb: int = Field(default=DEFAULT_TASK_MB, ge=300)
     """Tasks are sized to stay under this."""
     driver_memory_mb: int = Field(default=4096, ge=1)
     """What the driver may spend on fitting. An exact SVM needs 10 bytes a pair of training images."""
@@ -226,57 +255,3 @@ def split_assignment(assignment: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"{assignment!r} has no value. Write key=value, such as vocabulary.size=200.")
     return key.strip(), value
-
-
-def preset_names() -> list[str]:
-    files = (resources.files("ssmk_spark") / "conf").iterdir()
-    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
-
-
-def load_preset(name: str) -> Settings:
-    """A preset by name, or a TOML file of changes to the preset in its `extends` key."""
-    built_in = name.lower() in preset_names()
-    if built_in:
-        content = (resources.files("ssmk_spark") / "conf" / f"{name.lower()}.toml").read_bytes()
-    elif name.lower().endswith(".toml"):
-        from ssmk_spark.storage.location import Location
-
-        location = Location.parse(name)
-        if location.kind() != "file":
-            raise InputError(f"The preset file {location} does not exist.")
-        content = location.read()
-    else:
-        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}, or give a .toml file.")
-    try:
-        changes = flatten(tomllib.loads(content.decode("utf-8-sig")))
-    except ValueError as error:
-        raise InputError(f"{name} is not valid TOML in UTF-8: {error}") from None
-    base = changes.pop("extends", None if built_in else "default")
-    if base is not None and str(base).lower() not in preset_names():
-        raise InputError(f"{name} extends {base!r}. Choose from {', '.join(preset_names())}.")
-    return (Settings() if base is None else load_preset(base)).updated(changes)
-
-
-def resolve(
-    preset: str | None,
-    changes: Mapping[str, Any],
-    made_with: Settings | None = None,
-    fixed_sections: tuple[str, ...] = FEATURE_SECTIONS,
-) -> Settings:
-    """The settings of a run whose grids, vocabulary or model may have been made with others.
-
-    Those stand in for the preset if none is named, and always decide the fixed sections.
-    """
-    if made_with is None:
-        return load_preset(preset or "default").updated(changes)
-    fixed = {key: value for key, value in made_with.flat().items() if key.startswith(fixed_sections)}
-    # The earlier run's files and machine say nothing about this one's.
-    inherited = made_with.model_copy(update={"input": InputSettings(), "resources": ResourceSettings()})
-    settings = (load_preset(preset) if preset else inherited).updated({**fixed, **changes})
-    for key, value in settings.flat().items():
-        if key in fixed and value != fixed[key]:
-            raise InputError(
-                f"The given grids, vocabulary or model were made with {key}={fixed[key]}, so it cannot be {value} "
-                "here. Leave it out, or start again from the images."
-            )
-    return settings

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.location import Location, PathLike, overlapped
-from ssmk_spark.storage.sealed import arrow_of, numpy_of, parse, read_sealed, write_sealed
-from ssmk_spark.storage.shards import Collection, Shard
-from ssmk_spark.words import Array
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location, PathLike, prefetch_map
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.shards import Collection, Shard
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Blocks:
         place = np.argsort(np.concatenate(column_members))
         remote = any(folder.root for folder in (self.home, *self.elsewhere.values()))
         pairs = ((row, column) for row in rows.shards for column in columns.shards)
-        blocks = overlapped(lambda pair: self.read(*pair), pairs, remote)
+        blocks = prefetch_map(lambda pair: self.read(*pair), pairs, remote)
         for members in rows.members():
             parts = [next(blocks)[rows.slot[members]].take(columns.slot[others], axis=1) for others in column_members]
             yield members, np.hstack(parts).take(place, axis=1)

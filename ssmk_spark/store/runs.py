@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import Any
 
 from ssmk_spark import __version__
-from ssmk_spark.errors import RunError
-from ssmk_spark.storage.folder import Folder, read_json, write_json
-from ssmk_spark.storage.sealed import FORMAT
+from ssmk_spark.core.errors import RunError
+from ssmk_spark.store.folder import Folder, read_json, write_json
+from ssmk_spark.store.sealed import FORMAT
 
 log = logging.getLogger(__name__)
 

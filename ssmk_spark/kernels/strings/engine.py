@@ -15,13 +15,13 @@ from itertools import chain, pairwise
 import cv2
 import numpy as np
 
-from ssmk_spark.allocator import keep_freed_pages
-from ssmk_spark.kernels import index, lanes, pairs, scan
+from ssmk_spark.core.allocator import keep_freed_pages
+from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import batches, first_of_each
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.kernels.totals import Totals, powered
-from ssmk_spark.settings import KernelSettings
-from ssmk_spark.words import Array
+from ssmk_spark.kernels.strings import index, lanes, pairs, scan
+from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import Totals, powered
 
 FEW = 8
 """Up to this many images on one side are scanned against the other, one by one."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
 
 Array = NDArray[Any]
 

@@ -19,7 +19,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from ssmk_spark.errors import InputError, RunError
+from ssmk_spark.core.errors import InputError, RunError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -231,7 +231,7 @@ def _walk(folder: str, prefix: str, skip: Callable[[str], bool], above: tuple[st
                 yield _local_entry(prefix + entry.name, entry.path)
 
 
-def overlapped(read: Callable[[T], R], items: Iterable[T], remote: bool, ahead: int = 16) -> Iterator[R]:
+def prefetch_map(read: Callable[[T], R], items: Iterable[T], remote: bool, ahead: int = 16) -> Iterator[R]:
     """map(read, items), a bounded number of reads ahead where a store's latency would idle the core."""
     if not remote:
         yield from map(read, items)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.images import Item
-from ssmk_spark.storage.location import Location, overlapped
-from ssmk_spark.storage.sealed import arrow_of, intact, key_of, numpy_of, parse, read_sealed, write_sealed
-from ssmk_spark.storage.tables import printable
-from ssmk_spark.words import Array, ImageWords, WordGrid
+from ssmk_spark.core.words import Array, ImageWords, WordGrid
+from ssmk_spark.files.location import Location, prefetch_map
+from ssmk_spark.files.tables import printable
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.images import Item
+from ssmk_spark.store.sealed import arrow_of, intact, key_of, numpy_of, parse, read_sealed, write_sealed
 
 _PARTS = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4"}
 _ITEM_COLUMNS = ("id", "label", "split", "group", "digest")
@@ -147,7 +147,7 @@ class Collection:
         return [found[index] for index in range(len(self))]
 
     def in_memory(self) -> "Collection":
-        return replace(self, shards=list(overlapped(Shard.in_memory, self.shards, self.remote)))
+        return replace(self, shards=list(prefetch_map(Shard.in_memory, self.shards, self.remote)))
 
     def images_in(self, points: int) -> int:
         """How many average images have this many points."""
@@ -171,7 +171,7 @@ class Collection:
                 target.write(shard.data or read_sealed(shard.location))
             return replace(shard, location=target, data=None)
 
-        return replace(self, shards=list(overlapped(copy, self.shards, self.remote or bool(folder.store.root))))
+        return replace(self, shards=list(prefetch_map(copy, self.shards, self.remote or bool(folder.store.root))))
 
     def save(self, folder: Folder) -> str:
         """Store the list of items, not the shards, and return its key."""

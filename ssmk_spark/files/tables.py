@@ -10,9 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.sealed import FORMAT
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.files.location import Location
 
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*[=+\-@\t\r]")
 _TITLE_ROWS = 50
@@ -41,7 +40,7 @@ def table_bytes(table: pa.Table, name: str) -> bytes:
         rows = (row for batch in table.to_batches(10_000) for row in zip(*batch.to_pydict().values(), strict=True))
         return csv_bytes(table.column_names, rows)
     sink = pa.BufferOutputStream()
-    pq.write_table(table.replace_schema_metadata({_WRITER: str(FORMAT)}), sink, compression="zstd")
+    pq.write_table(table.replace_schema_metadata({_WRITER: "1"}), sink, compression="zstd")
     return bytes(sink.getvalue())
 
 

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ssmk_spark import __version__
-from ssmk_spark.errors import DamagedFileError, InputError
-from ssmk_spark.storage.location import Location, overlapped
-from ssmk_spark.storage.sealed import FORMAT, check_format, key_of
+from ssmk_spark.core.errors import DamagedFileError, InputError
+from ssmk_spark.files.location import Location, prefetch_map
+from ssmk_spark.store.sealed import FORMAT, check_format, key_of
 
 OWNED = "store/ssmk-owned"
 """Holds an empty file for each name at the top of the folder that the job may replace."""
@@ -128,7 +128,7 @@ class Folder:
         earlier = read_json(record, {})
         retired = {name: earlier.get(name, now) for name in spare}
         expired = {name for name, since in retired.items() if now - since >= grace_seconds}
-        list(overlapped(lambda name: (self.store / name).delete(), expired, bool(self.store.root)))
+        list(prefetch_map(lambda name: (self.store / name).delete(), expired, bool(self.store.root)))
         if retired or earlier:
             write_json(record, {name: since for name, since in retired.items() if name not in expired})
         return len(expired)

@@ -18,9 +18,9 @@ from operator import itemgetter
 
 import numpy as np
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.kernels.ragged import first_of_each, ranges, stable_order
-from ssmk_spark.words import Array, ImageWords, WordGrid
 
 OFF_GRID = 0
 """The symbol of a neighbour beyond the edge. A word's symbol is the word plus one."""

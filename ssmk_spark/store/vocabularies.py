@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from ssmk_spark.errors import InputError
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.words import Array
 from ssmk_spark.features.describe import Recipe
 from ssmk_spark.features.vocabulary import Projection, Vocabulary
-from ssmk_spark.settings import Settings
-from ssmk_spark.storage.folder import Folder
-from ssmk_spark.storage.location import Location, PathLike
-from ssmk_spark.storage.sealed import arrays_key, intact, key_of, read_arrays, write_arrays
-from ssmk_spark.words import Array
+from ssmk_spark.files.location import Location, PathLike
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.sealed import arrays_key, intact, key_of, read_arrays, write_arrays
 
 
 @dataclass(frozen=True)
-class Learned:
+class FittedVocabulary:
     """A vocabulary, and the digests of the images that it was learned from."""
 
     vocabulary: Vocabulary
@@ -40,7 +40,7 @@ class Learned:
         )
 
     @classmethod
-    def read(cls, location: Location) -> "Learned":
+    def read(cls, location: Location) -> "FittedVocabulary":
         arrays, facts = read_arrays(location)
         recipe = Recipe.model_validate(facts["recipe"])
         channels = range(recipe.channels)
@@ -62,11 +62,11 @@ class Learned:
         return name
 
 
-def load_learned(folder: Folder, name: str | None) -> Learned | None:
-    return None if name is None else Learned.read(folder.store / "vocabularies" / f"{name}.parquet")
+def load_learned(folder: Folder, name: str | None) -> FittedVocabulary | None:
+    return None if name is None else FittedVocabulary.read(folder.store / "vocabularies" / f"{name}.parquet")
 
 
-def find_vocabulary(path: PathLike) -> tuple[Learned, Settings]:
+def find_vocabulary(path: PathLike) -> tuple[FittedVocabulary, Settings]:
     """The vocabulary of stored grids or of a model, and the settings that go with it."""
     folder = Folder(Location.parse(path))
     manifest = folder.manifest("train" if folder.has("train") and not folder.has("grids") else "grids")

@@ -9,13 +9,13 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.storage import tables
-from ssmk_spark.storage.images import Item, check_labels, item_of_row
-from ssmk_spark.storage.location import Location
-from ssmk_spark.storage.sealed import arrow_of, key_of, write_sealed
-from ssmk_spark.storage.shards import Collection, grid_digest
-from ssmk_spark.words import Array, ImageWords, WordGrid, checked_words
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array, ImageWords, WordGrid, checked_words
+from ssmk_spark.files import tables
+from ssmk_spark.files.location import Location
+from ssmk_spark.store.images import Item, check_labels, item_of_row
+from ssmk_spark.store.sealed import arrow_of, key_of, write_sealed
+from ssmk_spark.store.shards import Collection, grid_digest
 
 PART = re.compile(r"part-[0-9a-f]{20}\.parquet")
 _REQUIRED = ("id", "height", "width", "words")

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ssmk_spark.errors import InputError
-from ssmk_spark.storage import tables
-from ssmk_spark.storage.folder import OWNED
-from ssmk_spark.storage.location import Entry, Location
-from ssmk_spark.words import Array
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import Array
+from ssmk_spark.files import tables
+from ssmk_spark.files.location import Entry, Location
+from ssmk_spark.store.folder import OWNED
 
 IMAGE_SUFFIXES = frozenset(
     [

@@ -8,10 +8,10 @@ match is the number of levels at which the OR over the row image's strings has i
 
 import numpy as np
 
-from ssmk_spark.kernels.circuit import looked_up, score_levels
+from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import first_of_each, longer_than, ranks
-from ssmk_spark.kernels.strings import Strings
-from ssmk_spark.words import Array
+from ssmk_spark.kernels.strings.circuit import looked_up, score_levels
+from ssmk_spark.kernels.strings.table import Strings
 
 _OPERAND_BYTES = 40_000  # some twenty operands are alive at once, and should share the L2 cache
 

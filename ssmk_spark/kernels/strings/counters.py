@@ -6,7 +6,7 @@ In a row of W bytes, column c is bit c // W of byte c % W. That order makes unpa
 
 import numpy as np
 
-from ssmk_spark.words import Array
+from ssmk_spark.core.words import Array
 
 
 class Counters:

@@ -1,0 +1,70 @@
+"""What tasks and the driver need in memory. Every stage sizes its work from here."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+MEGABYTE = 1 << 20
+
+DEFAULT_TASK_MB = 900
+TASK_OVERHEAD_MB = 250
+"""What a task spends whatever its size: the libraries, and the index of one tile."""
+
+BAND_IMAGES = 3400
+BAND_POINTS = 5_000_000
+"""What one side of a Gram block may hold in a task of the default size."""
+
+DRIVER_BASE_BYTES = 350_000_000
+DRIVER_BYTES_AN_IMAGE = 3000  # its id, label, location and digest, as Python objects
+EXACT_BYTES_A_PAIR = 10  # the float64 matrix, and libsvm's cache
+LANDMARK_BYTES_AN_ENTRY = 4  # the float32 matrix of images and landmarks
+LANDMARK_BYTES_A_PAIR = 40  # the landmarks' own matrix, its eigenvectors and LAPACK's work space
+LANDMARK_BYTES_A_WEIGHT = 400  # the solver's history, for each landmark and class
+_SPENDABLE = 0.9
+
+
+@dataclass(frozen=True)
+class TaskMemory:
+    """The budget of one task, `resources.task_memory_mb`."""
+
+    megabytes: int = DEFAULT_TASK_MB
+
+    @property
+    def spare_bytes(self) -> int:
+        """What is left for the task's data."""
+        return (self.megabytes - TASK_OVERHEAD_MB) * MEGABYTE
+
+    def band_load(self, images: int, points: int) -> float:
+        """How many bands these images fill. Tables grow with the points, and a block with the square of the images."""
+        room = self.spare_bytes / TaskMemory().spare_bytes
+        return max(points / (BAND_POINTS * room), images / (BAND_IMAGES * math.sqrt(room)))
+
+
+def listing_bytes(images: int) -> int:
+    """The driver's memory before it fits anything."""
+    return DRIVER_BASE_BYTES + DRIVER_BYTES_AN_IMAGE * images
+
+
+def exact_fit_bytes(images: int) -> int:
+    return EXACT_BYTES_A_PAIR * images**2
+
+
+def landmark_fit_bytes(images: int, landmarks: int, classes: int) -> int:
+    return landmarks * (
+        LANDMARK_BYTES_AN_ENTRY * images + LANDMARK_BYTES_A_PAIR * landmarks + LANDMARK_BYTES_A_WEIGHT * classes
+    )
+
+
+def affordable_landmarks(images: int, classes: int, budget_bytes: int) -> int:
+    """The most landmarks whose `landmark_fit_bytes` fit the budget: the positive root of that quadratic."""
+    linear = LANDMARK_BYTES_AN_ENTRY * images + LANDMARK_BYTES_A_WEIGHT * classes
+    discriminant = linear**2 + 4 * LANDMARK_BYTES_A_PAIR * _SPENDABLE * budget_bytes
+    return int((math.sqrt(discriminant) - linear) / (2 * LANDMARK_BYTES_A_PAIR))
+
+
+def machine_bytes() -> int:
+    """The machine's memory, or the container's limit."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = Path("/sys/fs/cgroup/memory.max")
+    return min(total, int(text)) if limit.exists() and (text := limit.read_text().strip()).isdigit() else total

@@ -1,0 +1,1 @@
+"""Locations, retries and tables: files as such, local or in a bucket."""

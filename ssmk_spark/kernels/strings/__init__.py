@@ -1,0 +1,1 @@
+"""Tables of spatial strings, and the methods that match them."""

@@ -1,0 +1,1 @@
+"""What we write: sealed files, the lease, shards, blocks, vocabularies and presets."""
