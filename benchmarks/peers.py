@@ -24,28 +24,28 @@ Prepared = list[dict[int, tuple[list[str], Array, Array, Array]]]
 
 
 def rapidfuzz_prepare(kernel: Kernel, images: Sequence[ImageWords]) -> Prepared:
-    """For each layer and group: the distinct tails as text, their counts, and each run's start and image.
+    """For each layer and anchor: the distinct tails as text, their counts, and each run's start and image.
 
     The peer gets the product's own fast tables, so that only the matching differs.
     """
 
-    def by_group(table: Strings) -> dict[int, tuple[list[str], Array, Array, Array]]:
+    def by_anchor(table: Strings) -> dict[int, tuple[list[str], Array, Array, Array]]:
         table, counts, _ = table.distinct()
         texts = (table.tails.astype(np.uint32) + 0x10000 * (table.tails.max(initial=0) > 0xD000) + 1).astype(np.uint32)
         texts = texts.view(f"U{table.neighbors}")[:, 0].tolist()
-        groups, bounds = table.directory
+        anchors, bounds = table.directory
         edges, counts = np.append(table.starts, len(texts)), counts.astype(np.int32)
         return {
-            group: (
+            anchor: (
                 texts[edges[a] : edges[b]],
                 counts[edges[a] : edges[b]],
                 edges[a : b + 1] - edges[a],
                 table.images[a:b],
             )
-            for group, a, b in zip(groups.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False)
+            for anchor, a, b in zip(anchors.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False)
         }
 
-    return [by_group(table) for table in kernel.layout.tables(images)]
+    return [by_anchor(table) for table in kernel.layout.tables(images)]
 
 
 def _directed(scores: Array, row_edges: Array, column_counts: Array, column_edges: Array) -> Array:
@@ -60,11 +60,11 @@ def _directed(scores: Array, row_edges: Array, column_counts: Array, column_edge
 
 
 def rapidfuzz_match(kernel: Kernel, rows: Prepared, columns: Prepared, shape: tuple[int, int]) -> Array:
-    """The unnormalised kernel by RapidFuzz's SIMD Levenshtein, once for each pair of strings in a group."""
+    """The unnormalised kernel by RapidFuzz's SIMD Levenshtein, once for each pair of strings in an anchor."""
     total = np.zeros(shape, np.int64)
     for own, other in zip(rows, columns, strict=True):
-        for group in own.keys() & other.keys():
-            (texts, counts, edges, images), (texts2, counts2, edges2, images2) = own[group], other[group]
+        for anchor in own.keys() & other.keys():
+            (texts, counts, edges, images), (texts2, counts2, edges2, images2) = own[anchor], other[anchor]
             scores = cdist(texts, texts2, scorer=Levenshtein.distance, dtype=np.uint8)
             np.subtract(kernel.layout.neighbors, scores, out=scores)
             back, there = (

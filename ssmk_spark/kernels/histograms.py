@@ -1,6 +1,6 @@
 """Linear, polynomial and Gaussian kernels on word histograms.
 
-An image's histogram counts its groups in all layers, is scaled to sum to 1, and is raised to a
+An image's histogram counts its anchors in all layers, is scaled to sum to 1, and is raised to a
 power. Entries are rounded to multiples of 2 ** -20, so that dot products are exact in float64
 and do not depend on which other images share the block.
 """
@@ -41,7 +41,9 @@ class Histograms:
 
 
 def histograms(tables: Iterable[Strings], count: int, power: float) -> Histograms:
-    layers = [(table.groups + np.int64(layer << 32), table.images, table.lengths) for layer, table in enumerate(tables)]
+    layers = [
+        (table.anchors + np.int64(layer << 32), table.images, table.lengths) for layer, table in enumerate(tables)
+    ]
     bins, images, counts = (np.concatenate(column) for column in zip(*layers, strict=True))
     shares = counts / np.bincount(images, counts, count)[images]
     return Histograms(count, bins, images, np.rint(shares**power * _STEPS) / _STEPS)

@@ -61,7 +61,7 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
     return (packed & ((1 << shift) - 1)).astype(np.intp, copy=False), packed >> shift
 
 
-def number(keys: Array, space: int) -> tuple[Array, int]:
+def dense_ids(keys: Array, space: int) -> tuple[Array, int]:
     """Dense ids for keys in range(space), in the keys' shape, and how many ids there are."""
     if space <= min(_LOOKUP_SPACE, 64 * keys.size):
         seen = np.zeros(space, bool)

@@ -1,6 +1,6 @@
 """Sharing a weighted sum of kernel values among one image's points.
 
-A string kernel is a sum over groups, and a group's term goes to the image's strings in that group
+A string kernel is a sum over anchors, and an anchor's term goes to the image's strings in that anchor
 in proportion to their best matches. A histogram kernel is shared in proportion to each word's part
 of the dot product.
 """
@@ -14,7 +14,7 @@ from ssmk_spark.kernels import histograms
 from ssmk_spark.kernels.kernel import Kernel, norms
 from ssmk_spark.kernels.ragged import ranks, stable_order
 from ssmk_spark.kernels.strings import scan
-from ssmk_spark.kernels.strings.table import Strings, groups_of
+from ssmk_spark.kernels.strings.table import Strings, anchors_of
 from ssmk_spark.kernels.strings.totals import UNIT, powered
 
 
@@ -26,7 +26,7 @@ def point_shares(kernel: Kernel, image: ImageWords, others: Sequence[ImageWords]
         by_layer = share(kernel, image, others[band], weights[band])
         for (channels, cells), by_string in zip(kernel.layout.layers(len(image)), by_layer, strict=True):
             order, _ = stable_order(
-                np.concatenate([groups_of(image[channel], cells, kernel.layout.polar) for channel in channels])
+                np.concatenate([anchors_of(image[channel], cells, kernel.layout.polar) for channel in channels])
             )
             by_point = by_string[np.argsort(order)]
             for channel in channels:

@@ -1,10 +1,10 @@
 """The spatial string matching kernel of two tables of strings.
 
-    d_g(A -> B) = sum over A's strings s in group g of
+    d_g(A -> B) = sum over A's strings s in anchor g of
                       max over B's strings t in g of (M - Levenshtein(s, t))
-    K(A, B)     = sum over groups g of min(d_g(A -> B), d_g(B -> A)) ** power
+    K(A, B)     = sum over anchors g of min(d_g(A -> B), d_g(B -> A)) ** power
 
-Strings of a group share their centre, so M - Levenshtein is 1 plus the score of the tails. Several
+Strings of an anchor share their centre, so M - Levenshtein is 1 plus the score of the tails. Several
 methods give the same sums of tail scores, and this module picks the fastest for the shape at hand:
 `index` for 4 neighbours, `lanes` and `pairs` for 8, and `scan` when one side has only a few images.
 """
@@ -15,7 +15,7 @@ from itertools import chain, pairwise
 import cv2
 import numpy as np
 
-from ssmk_spark.core.allocator import keep_freed_pages
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import batches, first_of_each
@@ -26,13 +26,13 @@ from ssmk_spark.kernels.strings.totals import Totals, powered
 FEW = 8
 """Up to this many images on one side are scanned against the other, one by one."""
 
-_BATCH_STRINGS = 12_000  # small groups go together, to spread the cost of each numpy call
+_BATCH_STRINGS = 12_000  # small anchors go together, to spread the cost of each numpy call
 _TILE_BYTES = 200e6
-_FLAT_PAIRS = 100_000  # a group with more pairs of strings repays its own lanes
+_FLAT_PAIRS = 100_000  # an anchor with more pairs of strings repays its own lanes
 _INDEX_VISITS = 12  # indexing a string costs about as much as scanning it this often
 
 Terms = tuple[Array, Array, Array]
-"""Row images, column images, and terms: a matrix for one group, or one for each entry of the two lists."""
+"""Row images, column images, and terms: a matrix for one anchor, or one for each entry of the two lists."""
 
 
 def self_sums(strings: Strings, images: int, power: float) -> Array:
@@ -48,7 +48,6 @@ def string_kernel(
 
     A layer is a table for each side. The same table on both sides costs half as much.
     """
-    keep_freed_pages()
     if shape[1] <= FEW and shape[1] < shape[0]:
         values, own_columns, own_rows = string_kernel(((b, a) for a, b in layers), (shape[1], shape[0]), settings)
         return values.T, own_rows, own_columns
@@ -63,7 +62,7 @@ def string_kernel(
                 _add_scanned(totals, rows.runs(np.flatnonzero(rows.images == image)), columns)
         else:
             terms_of = {0: _counted_terms, 4: _indexed_terms, 8: _compared_terms}[rows.neighbors]
-            for batch in _shared_groups(rows, columns):
+            for batch in _shared_anchors(rows, columns):
                 for some_rows, some_columns, mirror in _tiles(*batch):
                     for row_images, column_images, terms in terms_of(some_rows, some_columns):
                         totals.add(row_images, column_images, terms)
@@ -72,15 +71,15 @@ def string_kernel(
     return totals.result(), own_rows, own_columns
 
 
-def _shared_groups(rows: Strings, columns: Strings) -> Iterator[tuple[Strings, Strings]]:
-    """The groups that both sides hold, in batches of groups that about as many images hold."""
+def _shared_anchors(rows: Strings, columns: Strings) -> Iterator[tuple[Strings, Strings]]:
+    """The anchors that both sides hold, in batches of anchors that about as many images hold."""
     _, *entries = np.intersect1d(rows.directory[0], columns.directory[0], True, return_indices=True)
     if not len(entries[0]):
         return
     holders, strings = np.zeros((2, len(entries[0])), np.int64)
     for side, entry in zip((rows, columns), entries, strict=True):
         holders = np.maximum(holders, np.diff(side.directory[1])[entry])
-        strings += side.group_sizes()[entry]
+        strings += side.anchor_sizes()[entry]
     order = np.argsort(holders, kind="stable")
     for batch in batches(strings[order], 2 * _BATCH_STRINGS):
         some_rows = rows.select(entries[0][order[batch]])
@@ -88,7 +87,7 @@ def _shared_groups(rows: Strings, columns: Strings) -> Iterator[tuple[Strings, S
 
 
 def _tiles(rows: Strings, columns: Strings, mirror: bool = False) -> Iterator[tuple[Strings, Strings, bool]]:
-    """Halve a very large group, such as a blank background's, until matching it fits in memory.
+    """Halve a very large anchor, such as a blank background's, until matching it fits in memory.
 
     The flag says that a tile also stands for its mirror image across the diagonal.
     """
@@ -127,12 +126,12 @@ def _run_slices(strings: Strings) -> list[slice]:
 
 
 def _scan_pays(few: Strings, many: Strings) -> bool:
-    """A scan passes over a group once for each machine word of a run, so on huge grids the index wins."""
+    """A scan passes over an anchor once for each machine word of a run, so on huge grids the index wins."""
     if few.neighbors != index.LENGTH or not len(many.lengths):
         return True
-    groups = many.directory[0]
-    entry = np.minimum(np.searchsorted(groups, few.groups), len(groups) - 1)
-    visits = -(-few.lengths // scan.BITS) * (groups[entry] == few.groups) @ many.group_sizes()[entry]
+    anchors = many.directory[0]
+    entry = np.minimum(np.searchsorted(anchors, few.anchors), len(anchors) - 1)
+    visits = ceil_div(few.lengths, scan.BITS) * (anchors[entry] == few.anchors) @ many.anchor_sizes()[entry]
     return bool(visits <= _INDEX_VISITS * (len(few.tails) + len(many.tails)))
 
 
@@ -151,15 +150,15 @@ def _counted_terms(rows: Strings, columns: Strings) -> Iterator[Terms]:
 
 
 def _compared_terms(rows: Strings, columns: Strings) -> Iterator[Terms]:
-    sizes = rows.group_sizes() * columns.group_sizes()
+    sizes = rows.anchor_sizes() * columns.anchor_sizes()
     small = np.flatnonzero(sizes <= _FLAT_PAIRS)
     for batch in batches(sizes[small], 4 * _FLAT_PAIRS):
         some_rows, some_columns = rows.select(small[batch]), columns.select(small[batch])
         own, other, there, back = pairs.match_sums(some_rows, some_columns)
         terms = np.minimum(there + some_rows.lengths[own], back + some_columns.lengths[other])
         yield some_rows.images[own], some_columns.images[other], terms
-    for group in np.flatnonzero(sizes > _FLAT_PAIRS)[:, None]:
-        some_rows, some_columns = rows.select(group), columns.select(group)
+    for anchor in np.flatnonzero(sizes > _FLAT_PAIRS)[:, None]:
+        some_rows, some_columns = rows.select(anchor), columns.select(anchor)
         there, back = lanes.match_sums(some_rows, some_columns)
         there += some_rows.lengths[:, None].astype(np.int32)
         back += some_columns.lengths.astype(np.int32)
@@ -167,7 +166,7 @@ def _compared_terms(rows: Strings, columns: Strings) -> Iterator[Terms]:
 
 
 class _Directed:
-    """d_g from each run to each image of its group: in bytes that stop at 255, and whole for long runs."""
+    """d_g from each run to each image of its anchor: in bytes that stop at 255, and whole for long runs."""
 
     def __init__(self, keys: index.Keys, queries: index.Side, targets: index.Side) -> None:
         lengths = queries.strings.lengths
@@ -178,20 +177,20 @@ class _Directed:
         self.bytes[self.long] = np.minimum(self.wide, 255)
         self._long_bounds = np.searchsorted(self.long, queries.strings.directory[1]).tolist()
 
-    def long_runs(self, group: int) -> slice:
-        return slice(self._long_bounds[group], self._long_bounds[group + 1])
+    def long_runs(self, anchor: int) -> slice:
+        return slice(self._long_bounds[anchor], self._long_bounds[anchor + 1])
 
 
 def _indexed_terms(rows: Strings, columns: Strings) -> Iterator[Terms]:
     keys = index.Keys(rows) if columns is rows else index.Keys(rows, columns)
     there = _Directed(keys, keys.sides[0], keys.sides[-1])
     back = there if columns is rows else _Directed(keys, keys.sides[1], keys.sides[0])
-    for group, (own, other) in enumerate(zip(_run_slices(rows), _run_slices(columns), strict=True)):
+    for anchor, (own, other) in enumerate(zip(_run_slices(rows), _run_slices(columns), strict=True)):
         row_images, column_images = rows.images[own], columns.images[other]
         terms = cv2.transpose(back.bytes[other, : len(row_images)])
         np.minimum(terms, there.bytes[own, : len(column_images)], out=terms)
         # A byte holds the minimum unless both runs are long.
-        long_rows, long_columns = there.long_runs(group), back.long_runs(group)
+        long_rows, long_columns = there.long_runs(anchor), back.long_runs(anchor)
         if long_rows.start < long_rows.stop and long_columns.start < long_columns.stop:
             i, j = there.long[long_rows] - own.start, back.long[long_columns] - other.start
             wide = np.minimum(there.wide[long_rows].take(j, axis=1), back.wide[long_columns].take(i, axis=1).T)

@@ -12,14 +12,14 @@ The query `a b c z` looks up its 27 patterns and ORs the rows of each level:
     level 1: images 0 and 1     level 2: images 0 and 1     level 3: image 0     level 4: none
 
 Its best score in an image is the number of levels that have the image's bit: 3 and 2. That is its
-best match in every image at once, 64 images to a machine word. The steps for a batch of groups:
+best match in every image at once, 64 images to a machine word. The steps for a batch of anchors:
 
 1. `Keys` numbers the distinct tails, and the symbols at each set of their positions.
 2. `_set_bits` builds the index of one side.
 3. `_best_scores` looks up each distinct tail of the other side.
 4. `_Pieces` adds up the scores of each run in bit-sliced counters.
 
-A bit stands for an image's place among those that hold the group, so rare groups are narrow.
+A bit stands for an image's place among those that hold the anchor, so rare anchors are narrow.
 """
 
 from collections.abc import Sequence
@@ -28,8 +28,9 @@ from itertools import combinations
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import longer_than, number, ranges, ranks, stable_order
+from ssmk_spark.kernels.ragged import dense_ids, longer_than, ranges, ranks, stable_order
 from ssmk_spark.kernels.strings.counters import Counters
 from ssmk_spark.kernels.strings.patterns import Pattern, Positions, patterns
 from ssmk_spark.kernels.strings.table import Strings
@@ -61,26 +62,26 @@ class Side:
 
 
 class Keys:
-    """Ids for (group, symbols), shared by both sides and by all position sets of one size."""
+    """Ids for (anchor, symbols), shared by both sides and by all position sets of one size."""
 
     def __init__(self, *sides: Strings) -> None:
         tails = np.concatenate([side.tails for side in sides])
-        group = np.concatenate([np.repeat(side.groups, side.lengths) for side in sides])
-        base, groups = int(tails.max()) + 1, int(group.max()) + 1
-        half, halves = number((group * base + tails[:, 0]) * base + tails[:, 1], groups * base**2)
-        whole, wholes = number((half * base + tails[:, 2]) * base + tails[:, 3], halves * base**2)
+        anchor = np.concatenate([np.repeat(side.anchors, side.lengths) for side in sides])
+        base, anchors = int(tails.max()) + 1, int(anchor.max()) + 1
+        half, halves = dense_ids((anchor * base + tails[:, 0]) * base + tails[:, 1], anchors * base**2)
+        whole, wholes = dense_ids((half * base + tails[:, 2]) * base + tails[:, 3], halves * base**2)
 
         example = np.empty(wholes, np.intp)
         example[whole] = np.arange(len(whole))
         symbols = np.ascontiguousarray(tails.take(example, axis=0).T, np.intp)
-        ids: dict[Positions, Array] = {(): group.take(example)}
-        keys, self.counts, count = [], [], groups
+        ids: dict[Positions, Array] = {(): anchor.take(example)}
+        keys, self.counts, count = [], [], anchors
         for subsets in _SUBSETS[:-1]:
             extended = np.empty((len(subsets), wholes), np.intp)
             for row, subset in zip(extended, subsets, strict=True):
                 np.multiply(ids[subset[:-1]], base, out=row)
                 row += symbols[subset[-1]]
-            numbered, count = number(extended, count * base)
+            numbered, count = dense_ids(extended, count * base)
             ids.update(zip(subsets, numbered, strict=True))
             keys.append(numbered)
             self.counts.append(count)
@@ -88,23 +89,23 @@ class Keys:
 
         self.sides = []
         for side, own in zip(sides, np.split(whole, [len(sides[0].tails)]), strict=False):
-            tail, distinct = number(own, wholes)
+            tail, distinct = dense_ids(own, wholes)
             present = np.empty(distinct, np.intp)
             present[tail] = own
             self.sides.append(Side(side, tail, [*(k.take(present, axis=1) for k in keys), present[None]]))
 
 
 def match_sums(keys: Keys, queries: Side, targets: Side) -> tuple[Array, Array]:
-    """The sum of each query run's best tail scores, in each target image of its group.
+    """The sum of each query run's best tail scores, in each target image of its anchor.
 
     Returns (runs, columns) uint8, which is right for runs of at most PIECE strings, and
-    (longer runs, columns) int32 for the others. A column is an image's place within the group.
+    (longer runs, columns) int32 for the others. A column is an image's place within the anchor.
     """
     rows, total = _number_rows(keys, queries, targets)
     # The index is built and read a panel of columns at a time, to keep it in the processor's cache.
     sizes = np.diff(targets.strings.directory[1])
-    panels = -(-int(sizes.max()) // _PANEL_COLUMNS)
-    words = -(-int(sizes.max()) // (64 * panels))
+    panels = ceil_div(int(sizes.max()), _PANEL_COLUMNS)
+    words = ceil_div(int(sizes.max()), 64 * panels)
     panel, column = np.divmod(ranks(sizes), 64 * words)
     held = np.stack([rows[subset].take(targets.at(subset)) for subset in rows], axis=1).astype(np.intp) * (8 * words)
     lookups, merges = _lookups(rows, total, queries)
@@ -155,7 +156,7 @@ def _lookups(rows: dict[Positions, Array], total: int, queries: Side) -> tuple[l
     unmerged, *higher = patterns(LENGTH)
     first, merges = [], []
     for pair in _MERGED_PAIRS:
-        key, distinct = number(queries.at(pair), len(rows[pair]))
+        key, distinct = dense_ids(queries.at(pair), len(rows[pair]))
         example = np.empty(distinct, np.intp)
         example[key] = np.arange(len(key))
         merges.append([rows_of(pattern, example) for pattern in unmerged if set(pattern.query) <= set(pair)])
@@ -214,7 +215,7 @@ class _Pieces:
 
     def __init__(self, queries: Side) -> None:
         strings = queries.strings
-        self._counts = -(-strings.lengths // PIECE)
+        self._counts = ceil_div(strings.lengths, PIECE)
         skipped = ranks(self._counts) * PIECE
         lengths = np.minimum(np.repeat(strings.lengths, self._counts) - skipped, PIECE)
         order, _ = stable_order(PIECE - lengths)
@@ -225,8 +226,8 @@ class _Pieces:
 
     def add_up(self, scores: Array, out: Array) -> None:
         """Each piece's sum of its strings' scores, into (pieces, columns) bytes."""
-        parts = -(-len(out) * scores.shape[2] // _CACHED_WORDS)
-        step = -(-len(out) // parts)
+        parts = ceil_div(len(out) * scores.shape[2], _CACHED_WORDS)
+        step = ceil_div(len(out), parts)
         for start in range(0, len(out), step):
             part = slice(start, start + step)
             counters = Counters(len(out[part]), scores.shape[2])

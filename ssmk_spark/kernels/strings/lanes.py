@@ -1,4 +1,4 @@
-"""8-neighbour matching: every pair of strings in a group goes through the bit-parallel circuit.
+"""8-neighbour matching: every pair of strings in an anchor goes through the bit-parallel circuit.
 
 Tails of eight have 2,945 patterns, too many to index. Here each distinct column string is one bit,
 and a byte, or *lane*, holds strings of one image only. So a row string's best match in an image is
@@ -8,6 +8,7 @@ match is the number of levels at which the OR over the row image's strings has i
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import first_of_each, longer_than, ranks
 from ssmk_spark.kernels.strings.circuit import looked_up, score_levels
@@ -17,15 +18,15 @@ _OPERAND_BYTES = 40_000  # some twenty operands are alive at once, and should sh
 
 
 class _Lanes:
-    """One group's column strings as bits: the first lane of every image, then the second, ..."""
+    """One anchor's column strings as bits: the first lane of every image, then the second, ..."""
 
     def __init__(self, columns: Strings, symbols: Array) -> None:
         columns, counts, _ = columns.distinct()
         self.order = np.argsort(-columns.lengths, kind="stable")
         self.place = np.argsort(self.order)
-        self.sizes = longer_than(-(-columns.lengths // 8))
+        self.sizes = longer_than(ceil_div(columns.lengths, 8))
         self.offsets = np.cumsum(self.sizes) - self.sizes
-        self.width = 8 * -(-int(self.sizes.sum()) // 8)
+        self.width = 8 * ceil_div(int(self.sizes.sum()), 8)
 
         slot, bit = np.divmod(ranks(columns.lengths), 8)
         image = np.repeat(self.place, columns.lengths)
@@ -63,7 +64,7 @@ class _Lanes:
 
 
 def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array]:
-    """For one group, the sums of best tail scores in both directions, each (rows, columns) int32."""
+    """For one anchor, the sums of best tail scores in both directions, each (rows, columns) int32."""
     rows, counts, _ = rows.distinct()
     symbols, numbered = np.unique(rows.tails, return_inverse=True)
     numbered = np.ascontiguousarray(numbered.reshape(rows.tails.shape).T)
@@ -72,7 +73,7 @@ def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array]:
     for length in np.unique(rows.lengths).tolist():
         alike = np.flatnonzero(rows.lengths == length)
         step = max(1, 32 * _OPERAND_BYTES // (lanes.width * length))
-        for runs in np.array_split(alike, -(-len(alike) // step)):
+        for runs in np.array_split(alike, ceil_div(len(alike), step)):
             strings = rows.starts[runs] + np.arange(length)[:, None]
             best, reached = _compare(numbered[:, strings], lanes)
             forward[runs] = np.einsum("sr,sri->ri", counts[strings].astype(np.int32), best)
@@ -104,5 +105,5 @@ def _compare(tails: Array, lanes: _Lanes) -> tuple[Array, Array]:
 
 
 def _even_slices(total: int, most: int) -> list[slice]:
-    parts = -(-total // most)
+    parts = ceil_div(total, most)
     return [slice(total * part // parts, total * (part + 1) // parts) for part in range(parts)]

@@ -1,6 +1,6 @@
-"""8-neighbour matching for small groups: the pairs of strings of many groups in one flat list.
+"""8-neighbour matching for small anchors: the pairs of strings of many anchors in one flat list.
 
-A large vocabulary makes thousands of groups with a few strings each, too few to repay setting up
+A large vocabulary makes thousands of anchors with a few strings each, too few to repay setting up
 `lanes` for any one of them.
 """
 
@@ -13,13 +13,13 @@ from ssmk_spark.kernels.strings.table import Strings
 
 
 def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array, Array, Array]:
-    """For each pair of runs in a group: both runs, and the sums of best tail scores there and back.
+    """For each pair of runs in an anchor: both runs, and the sums of best tail scores there and back.
 
-    Both sides hold the same groups, numbered from 0.
+    Both sides hold the same anchors, numbered from 0.
     """
     bounds = columns.directory[1]
-    partners = np.diff(bounds)[rows.groups]
-    own, other = np.repeat(np.arange(len(partners)), partners), ranges(bounds[rows.groups], partners)
+    partners = np.diff(bounds)[rows.anchors]
+    own, other = np.repeat(np.arange(len(partners)), partners), ranges(bounds[rows.anchors], partners)
     heights, widths = rows.lengths[own], columns.lengths[other]
 
     # A pair of runs has a line for each row string, and a line has an entry for each column string.

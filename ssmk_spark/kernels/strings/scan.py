@@ -1,6 +1,6 @@
 """One image against many: a single pass over the many, with no index to build.
 
-The one image's distinct strings in a group are the bits of a machine word. Each string of the
+The one image's distinct strings in an anchor are the bits of a machine word. Each string of the
 others fetches the words for its symbols and goes through the bit-parallel circuit.
 """
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import batches, ranks
 from ssmk_spark.kernels.strings.circuit import looked_up, score_levels
@@ -21,7 +22,7 @@ _TABLE_ENTRIES = 1 << 17
 
 @dataclass(frozen=True)
 class Matches:
-    """Pairs of runs in the same group, and their sums of best tail scores in both directions.
+    """Pairs of runs in the same anchor, and their sums of best tail scores in both directions.
 
     own, other, forward and backward are (pairs,). reached is (words, levels, pairs): the bits of
     the one image's distinct strings that reach each level.
@@ -41,7 +42,7 @@ class Matches:
 
 
 def matches(one: Strings, many: Strings) -> Iterator[Matches]:
-    _, own_runs, entries = np.intersect1d(one.groups, many.directory[0], True, return_indices=True)
+    _, own_runs, entries = np.intersect1d(one.anchors, many.directory[0], True, return_indices=True)
     one, counts, _ = one.distinct()
     symbols, numbered = np.unique(one.tails, return_inverse=True)
     numbered = numbered.reshape(one.tails.shape)
@@ -49,8 +50,8 @@ def matches(one: Strings, many: Strings) -> Iterator[Matches]:
     renumber[symbols] = np.arange(len(symbols))
     base = len(symbols) + 1
 
-    # Groups that need equally many machine words go together.
-    words = -(-one.lengths[own_runs] // BITS)
+    # Anchors that need equally many machine words go together.
+    words = ceil_div(one.lengths[own_runs], BITS)
     bounds = many.directory[1]
     for width in np.unique(words).tolist():
         alike = np.flatnonzero(words == width)
@@ -59,27 +60,27 @@ def matches(one: Strings, many: Strings) -> Iterator[Matches]:
             has, count_planes = _bits(one, own, numbered, counts, base, width)
             sizes = bounds[entry + 1] - bounds[entry]
             runs = np.repeat(bounds[entry], sizes) + ranks(sizes)
-            group = np.repeat(np.arange(len(own)), sizes)
+            anchor = np.repeat(np.arange(len(own)), sizes)
             for chunk in batches(many.lengths[runs], _CHUNK):
-                part, part_group = many.runs(runs[chunk]), group[chunk]
-                keys = renumber.take(part.tails.T) + np.repeat(part_group * base, part.lengths)
-                sums = _compare(has, count_planes.take(part_group, axis=2), keys, part.starts)
-                yield Matches(own[part_group], runs[chunk], *sums)
+                part, part_anchor = many.runs(runs[chunk]), anchor[chunk]
+                keys = renumber.take(part.tails.T) + np.repeat(part_anchor * base, part.lengths)
+                sums = _compare(has, count_planes.take(part_anchor, axis=2), keys, part.starts)
+                yield Matches(own[part_anchor], runs[chunk], *sums)
 
 
 def _bits(one: Strings, runs: Array, numbered: Array, counts: Array, base: int, width: int) -> tuple[Array, Array]:
     """Which strings have each symbol, (words, positions, runs * base), and each binary digit
     of their counts, (words, digits, runs)."""
     rank = ranks(one.lengths[runs])
-    group = np.repeat(np.arange(len(runs)), one.lengths[runs])
-    string = one.starts[runs][group] + rank
+    anchor = np.repeat(np.arange(len(runs)), one.lengths[runs])
+    string = one.starts[runs][anchor] + rank
     word, mask = rank // BITS, (1 << rank % BITS).astype(np.uint32)
     has = np.zeros((width, one.neighbors, len(runs) * base), np.uint32)
     for position in range(one.neighbors):
-        np.add.at(has[:, position], (word, group * base + numbered[string, position]), mask)
+        np.add.at(has[:, position], (word, anchor * base + numbered[string, position]), mask)
     planes = np.zeros((width, int(counts[string].max()).bit_length(), len(runs)), np.uint32)
     for digit in range(planes.shape[1]):
-        np.add.at(planes[:, digit], (word, group), mask * (counts[string] >> digit & 1).astype(np.uint32))
+        np.add.at(planes[:, digit], (word, anchor), mask * (counts[string] >> digit & 1).astype(np.uint32))
     return has, planes
 
 

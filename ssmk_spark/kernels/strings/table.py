@@ -6,8 +6,8 @@ A point's string is its own word and then its *tail*: its neighbours' words in r
     4 5 6     the point 5 has the tail 2 4 6 8, and the point 1 has  - - 2 4
     7 8 9
 
-Strings are compared only within a *group*: what two centres must share, which is the word and,
-in a pyramid, the cell. The strings of one image in one group are a *run*.
+Strings are compared only within an *anchor*: what two centres must share, which is the word and,
+in a pyramid, the cell. The strings of one image in one anchor are a *run*.
 """
 
 from collections.abc import Iterator, Sequence
@@ -55,8 +55,8 @@ def tails_of(grid: WordGrid, neighbors: int, distance: int = 1) -> Array:
     return grid.chosen(tails)
 
 
-def groups_of(grid: WordGrid, cells: int, polar: bool = False) -> Array:
-    """The group of every string centre when the image is split into cells x cells, (centres,)."""
+def anchors_of(grid: WordGrid, cells: int, polar: bool = False) -> Array:
+    """The anchor of every string centre when the image is split into cells x cells, (centres,)."""
     words = grid.chosen(grid.words)
     if cells == 1 or not len(words):
         return words
@@ -89,25 +89,25 @@ def _polar_cells(grid: WordGrid, cells: int) -> Array:
 
 @dataclass(frozen=True)
 class Strings:
-    """Strings of several images in runs, sorted by group and then by image.
+    """Strings of several images in runs, sorted by anchor and then by image.
 
-    tails: (strings, neighbors) uint16. groups, images and lengths: (runs,).
+    tails: (strings, neighbors) uint16. anchors, images and lengths: (runs,).
     """
 
     tails: Array
-    groups: Array
+    anchors: Array
     images: Array
     lengths: Array
 
     @classmethod
-    def collect(cls, groups: Sequence[Array], tails: Array, owners: Array) -> "Strings":
-        """From each grid's groups and image number (ascending), and all their tails in order."""
-        image = np.repeat(owners, [len(part) for part in groups])
-        order, group = stable_order(np.concatenate(groups))
+    def collect(cls, anchors: Sequence[Array], tails: Array, owners: Array) -> "Strings":
+        """From each grid's anchors and image number (ascending), and all their tails in order."""
+        image = np.repeat(owners, [len(part) for part in anchors])
+        order, anchor = stable_order(np.concatenate(anchors))
         image = image.take(order)
-        starts = np.flatnonzero(first_of_each(group) | first_of_each(image))
+        starts = np.flatnonzero(first_of_each(anchor) | first_of_each(image))
         lengths = np.diff(starts, append=len(order))
-        return cls(tails.take(order, axis=0), group[starts].astype(np.int32), image[starts], lengths)
+        return cls(tails.take(order, axis=0), anchor[starts].astype(np.int32), image[starts], lengths)
 
     @property
     def neighbors(self) -> int:
@@ -120,22 +120,22 @@ class Strings:
 
     @cached_property
     def directory(self) -> tuple[Array, Array]:
-        """The distinct groups, and the bounds of their runs: (groups,) and (groups + 1,)."""
-        firsts = np.flatnonzero(first_of_each(self.groups))
-        return self.groups[firsts], np.append(firsts, len(self.groups))
+        """The distinct anchors, and the bounds of their runs: (anchors,) and (anchors + 1,)."""
+        firsts = np.flatnonzero(first_of_each(self.anchors))
+        return self.anchors[firsts], np.append(firsts, len(self.anchors))
 
-    def group_sizes(self) -> Array:
-        """The number of strings in each group of the directory."""
+    def anchor_sizes(self) -> Array:
+        """The number of strings in each anchor of the directory."""
         return np.add.reduceat(self.lengths, self.directory[1][:-1])
 
     def runs(self, chosen: Array) -> "Strings":
         """Some of the runs, in the order given."""
         lengths = self.lengths[chosen]
         tails = self.tails.take(ranges(self.starts[chosen], lengths), axis=0)
-        return Strings(tails, self.groups[chosen], self.images[chosen], lengths)
+        return Strings(tails, self.anchors[chosen], self.images[chosen], lengths)
 
     def select(self, entries: Array) -> "Strings":
-        """The groups at these entries of the directory, renumbered from 0 in the order given."""
+        """The anchors at these entries of the directory, renumbered from 0 in the order given."""
         bounds = self.directory[1]
         sizes = bounds[entries + 1] - bounds[entries]
         part = self.runs(ranges(bounds[entries], sizes))
@@ -154,7 +154,7 @@ class Strings:
         counts = np.diff(kept, append=len(run))
         place = np.empty_like(order)
         place[order] = np.cumsum(new) - 1
-        return Strings(self.tails[order[kept]], self.groups, self.images, lengths), counts, place
+        return Strings(self.tails[order[kept]], self.anchors, self.images, lengths), counts, place
 
 
 @dataclass(frozen=True)
@@ -188,4 +188,4 @@ class Layout:
             owners = np.repeat(np.arange(len(images), dtype=np.int32), len(pool))
             tails = np.concatenate([tails_of(grid, self.neighbors, self.distance) for grid in grids])
             for _, cells in layers:
-                yield Strings.collect([groups_of(grid, cells, self.polar) for grid in grids], tails, owners)
+                yield Strings.collect([anchors_of(grid, cells, self.polar) for grid in grids], tails, owners)

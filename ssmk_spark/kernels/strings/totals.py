@@ -1,4 +1,4 @@
-"""The sum over groups that makes a Gram block."""
+"""The sum over anchors that makes a Gram block."""
 
 import cv2
 import numpy as np
@@ -19,7 +19,7 @@ def powered(terms: Array, power: float) -> Array:
 
 
 class Totals:
-    """A rows x columns sum to which each group adds the terms of the images that hold it."""
+    """A rows x columns sum to which each anchor adds the terms of the images that hold it."""
 
     def __init__(self, rows: int, columns: int, power: float) -> None:
         self._power = power
