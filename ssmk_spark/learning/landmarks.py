@@ -6,41 +6,40 @@ that map. It minimises |w|^2 / 2 + C * squared hinge for all classes at once wit
 coordinates that make the features' covariance round.
 """
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
+from ssmk_spark.core.settings import SvmSettings
 from ssmk_spark.core.words import Array
-from ssmk_spark.learning.scores import mean_class_accuracy
+from ssmk_spark.learning.conditioning import diagonal_excess, feature_variance
+from ssmk_spark.learning.fitting import CHOOSING_IMAGES, Fit, Progress, best_candidate
 from ssmk_spark.learning.splits import folds
-from ssmk_spark.learning.svm import SvmWeights, diagonal_excess, middle_best, spread
+from ssmk_spark.learning.weights import SvmWeights
 
 ITERATIONS = 40
-CHOOSING_IMAGES = 20_000
 _CHUNK = 2048
-
-
-def affordable_landmarks(images: int, classes: int, budget: int) -> int:
-    """The largest m whose rows (4 bytes an entry), eigenvectors and solver state fit the budget."""
-    return int(np.roots([40, 4 * images + 400 * classes, -0.9 * budget]).max())
 
 
 def fit_landmark_svm(
     rows: Array,
     landmarks: Array,
     labels: Array,
-    units: Array,
-    candidates: Sequence[float],
-    diagonal: float,
+    groups: Array,
+    settings: SvmSettings,
     threads: int,
-) -> SvmWeights:
+    progress: Progress,
+    *,
+    held_out_values: bool = True,
+    choosing_images: int = CHOOSING_IMAGES,
+) -> Fit:
     """rows is K(images, landmarks) as float32 and is overwritten; landmarks indexes its rows."""
     inner = rows[landmarks].astype(np.float64)
-    if diagonal:
-        inner[np.diag_indices(len(inner))] -= diagonal * diagonal_excess(inner)
+    if settings.diagonal:
+        inner[np.diag_indices(len(inner))] -= settings.diagonal * diagonal_excess(inner)
         rows[landmarks] = inner
-    scale = spread(inner)
+    scale = feature_variance(inner)
     mean = rows.mean(axis=0, dtype=np.float64)
     rows -= mean.astype(np.float32)
     values, vectors = np.linalg.eigh(inner)
@@ -50,18 +49,21 @@ def fit_landmark_svm(
 
     with ThreadPoolExecutor(threads) as pool:
         solver = _Solver(rows, labels, to_features, pool)
-        candidates = sorted(candidates)
-        c = candidates[0]
-        if len(candidates) > 1:
-            some = np.arange(0, len(rows), -(-len(rows) // CHOOSING_IMAGES))
-            held_out = folds(labels[some], units[some], 4) == 0
+        candidates = sorted(settings.c)
+        test, values = np.empty(0, np.int64), np.empty((len(candidates), 0, int(labels.max()) + 1))
+        if len(candidates) > 1 or held_out_values:
+            some = np.arange(0, len(rows), ceil_div(len(rows), max(choosing_images, 20_000)))
+            held_out = folds(labels[some], groups[some], 4) == 0
             train, test = some[~held_out], some[held_out]
             # The loss is a sum, so C grows to make up for the images left out.
             machines = (solver.fit(train, c * len(rows) / max(len(train), 1), ITERATIONS // 2) for c in candidates)
-            guesses = ((rows[test] @ m.weights.astype(np.float32) + m.bias).argmax(axis=1) for m in machines)
-            c = candidates[middle_best([mean_class_accuracy(labels[test], guessed) for guessed in guesses])]
-        machine = solver.fit(np.arange(len(rows)), c, ITERATIONS)
-    return SvmWeights(machine.weights, machine.bias - mean @ machine.weights, c)
+            values = np.stack([rows[test] @ m.weights.astype(np.float32) + m.bias for m in machines])
+        best = best_candidate(labels[test], values)
+        progress(0.5)
+        machine = solver.fit(np.arange(len(rows)), candidates[best], ITERATIONS)
+    progress(1.0)
+    svm = SvmWeights(machine.weights, machine.bias - mean @ machine.weights, candidates[best])
+    return Fit(svm, 0, test, values[best])
 
 
 class _Solver:

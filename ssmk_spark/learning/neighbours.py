@@ -4,19 +4,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.learning.scores import mean_class_accuracy
-from ssmk_spark.learning.svm import middle_best
+from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
+
+_ENTRIES_AT_ONCE = 1 << 18
+"""Rows are searched in chunks of about this size, which stay in the processor's cache."""
 
 
 def top(similarities: Array, count: int) -> Array:
-    """The columns of each row's largest values, best first; a tie goes to the earlier column."""
+    """(rows, count): the columns of each row's largest values, best first; a tie goes to the earlier column."""
     count = min(count, similarities.shape[1])
     columns = np.empty((len(similarities), count), np.int64)
-    for row, out in zip(similarities, columns, strict=True):
-        contenders = np.flatnonzero(row >= np.partition(row, -count)[-count])
-        out[:] = contenders[np.argsort(-row[contenders], kind="stable")[:count]]
+    if count:
+        step = ceil_div(_ENTRIES_AT_ONCE, similarities.shape[1])
+        for start in range(0, len(similarities), step):
+            columns[start : start + step] = _top_of_chunk(similarities[start : start + step], count)
     return columns
+
+
+def _top_of_chunk(similarities: Array, count: int) -> Array:
+    threshold = np.partition(similarities, -count, axis=1)[:, [-count]]
+    # Ties at the threshold give a row more than `count` contenders.
+    rows, columns = np.divmod(np.flatnonzero(similarities >= threshold), similarities.shape[1])
+    best_first = columns[np.lexsort([-similarities[rows, columns], rows])]
+    row_starts = np.searchsorted(rows, np.arange(len(similarities)))
+    return best_first[row_starts[:, None] + np.arange(count)]
+
+
+def unrelated_neighbours(rows: Array, row_groups: Array, column_groups: Array, count: int) -> Array:
+    """(rows, count): as `top`, among the columns outside each row's own leakage group.
+
+    Where fewer than `count` lie outside, the row's own group fills the last places.
+    """
+    return top(np.where(row_groups[:, None] != column_groups, rows, -np.inf), count)
 
 
 def vote(neighbour_labels: Array, k: int) -> Array:

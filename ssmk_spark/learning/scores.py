@@ -14,6 +14,12 @@ def mean_class_accuracy(truth: Array, predicted: Array) -> float:
     return float(np.mean(np.bincount(truth, truth == predicted)[sizes > 0] / sizes[sizes > 0]))
 
 
+def middle_best(scores: Sequence[float] | Array) -> int:
+    """The index of the best score; of several, the middle one."""
+    best = np.flatnonzero(np.asarray(scores) >= np.max(scores) - 1e-12)
+    return int(best[len(best) // 2])
+
+
 def deviation(values: Sequence[float] | Array) -> float:
     """The sample standard deviation; 0 for one value."""
     return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0

@@ -1,13 +1,17 @@
-"""Random splits and folds that keep related images together."""
+"""Random splits and folds that keep each leakage group together. `groups` numbers each image's."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
+
+_CROWDING = 1.5
+"""Images bound to the training side may fill a class's share this many times."""
 
 
 @dataclass(frozen=True)
@@ -24,23 +28,6 @@ def content_order(digests: Sequence[str], *seed: object) -> Array:
     return np.array(sorted(range(len(tickets)), key=tickets.__getitem__), np.int64)
 
 
-def related(digests: Sequence[str], groups: Sequence[str | None]) -> Array:
-    """A number for each image, shared by those that identical content or a group ties together."""
-    parent = list(range(len(digests)))
-
-    def root(index: int) -> int:
-        while parent[index] != index:
-            parent[index] = parent[parent[index]]
-            index = parent[index]
-        return index
-
-    first: dict[Hashable, int] = {}
-    for index, (digest, group) in enumerate(zip(digests, groups, strict=True)):
-        for tie in [digest] if group is None else [digest, (group,)]:
-            parent[root(index)] = root(first.setdefault(tie, index))
-    return np.array([root(index) for index in range(len(parent))], np.int64)
-
-
 def check_classes(classes: Sequence[str]) -> None:
     if len(classes) < 2:
         raise InputError(
@@ -52,45 +39,142 @@ def check_classes(classes: Sequence[str]) -> None:
 def random_split(
     classes: Sequence[str],
     labels: Array,
-    units: Array,
+    groups: Array,
     order: Array,
     train_per_class: int | None,
     test_per_class: int | None,
+    always_train: Array | None = None,
 ) -> Split:
-    """Deal whole units to the training side, in this order, until each class has its share."""
-    sizes = np.bincount(labels, minlength=len(classes))
-    wanted = (sizes + 1) // 2 if train_per_class is None else np.full(len(classes), train_per_class)
-    members: dict[int, list[int]] = {}
-    for index in order.tolist():
-        members.setdefault(int(units[index]), []).append(index)
-    # Units left for each class: its last one must go to the side that still lacks the class.
-    left = np.bincount(np.unique(np.stack([labels, units]), axis=1)[0], minlength=len(classes))
-    for name, size, apart, needed in zip(classes, sizes, left, wanted, strict=True):
-        if size <= needed or apart < 2:
-            copies = f" (copies and groups leave {apart} that can be parted)" if apart < size else ""
+    """Deal whole leakage groups to the training side, in this order, until each class has its share.
+
+    The images of `always_train` are dealt first, with their leakage groups. They all train; the other images of those
+    groups are never tested, and train as far as `train_per_class` has room.
+    """
+    always_train = np.empty(0, np.int64) if always_train is None else np.asarray(always_train, np.int64)
+    shares = _training_shares(labels, train_per_class, len(classes))
+    _check_class_sizes(classes, labels, groups, shares)
+    is_required = np.isin(order, always_train)
+    is_bound = np.isin(groups[order], groups[always_train])
+    dealt_first = np.concatenate([order[is_required], order[is_bound & ~is_required]])
+    train, test = _deal(labels, groups, order[~is_bound], shares, dealt_first)
+    for side in (train, test):
+        if len(absent := np.setdiff1d(np.arange(len(classes)), labels[side])):
+            cause = "are shared with other classes" + " or hold the vocabulary's images" * bool(len(always_train))
             raise InputError(
-                f"The class {name!r} has {size} image{'s' * int(size != 1)}{copies}: too few for {needed} to train "
+                f"The class {classes[absent[0]]!r} cannot be on both sides of a split, because its groups {cause}. "
+                "Use smaller groups, or give a split column."
+            )
+    return Split(
+        np.union1d(first_per_class(train, labels, train_per_class), always_train),
+        np.sort(first_per_class(test, labels, test_per_class)),
+    )
+
+
+def _check_class_sizes(classes: Sequence[str], labels: Array, groups: Array, shares: Array) -> None:
+    sizes = np.bincount(labels, minlength=len(classes))
+    group_counts = _groups_per_class(labels, groups, len(classes))
+    for name, size, group_count, share in zip(classes, sizes, group_counts, shares, strict=True):
+        if size > 1 and group_count == 1:
+            raise InputError(
+                f"All {size:,} images of the class {name!r} are copies or near-copies of each other, or share a "
+                "manifest's group, so none can be tested apart from the rest. Add more varied images or remove the "
+                "class. If they only look alike, set evaluate.near_copies=ignore."
+            )
+        if size <= share:
+            raise InputError(
+                f"The class {name!r} has {size} image{'s' * int(size != 1)}: too few for {share} to train "
                 "on and 1 to test. Add images, remove the class, or lower evaluate.train_per_class."
             )
-    taken = np.zeros((2, len(classes)), np.int64)
-    sides: tuple[list[int], list[int]] = ([], [])
-    for unit in members.values():
-        held = np.unique(labels[unit])
-        left[held] -= 1
-        last = held[left[held] == 0]
-        short = (wanted - taken[0])[labels[unit]].sum() > 0
-        side = 0 if (taken[0, last] == 0).any() else 1 if (taken[1, last] == 0).any() else int(not short)
-        sides[side].extend(unit)
-        np.add.at(taken[side], labels[unit], 1)
-    if not taken.all():
-        raise InputError(
-            f"The class {classes[int(np.argmin(taken.min(axis=0)))]!r} cannot be on both sides of a split, because "
-            "its groups are shared with other classes. Use smaller groups, or give a split column."
-        )
-    train, test = (np.array(side, np.int64) for side in sides)
-    return Split(
-        np.sort(first_per_class(train, labels, train_per_class)), np.sort(first_per_class(test, labels, test_per_class))
-    )
+
+
+def _deal(labels: Array, groups: Array, order: Array, shares: Array, dealt_first: Array) -> tuple[Array, Array]:
+    """The training and the test images in the order of dealing. Training starts with `dealt_first`."""
+    train: list[int] = dealt_first.tolist()
+    test: list[int] = []
+    in_train = np.bincount(labels[dealt_first], minlength=len(shares))
+    in_test = np.zeros_like(in_train)
+    groups_left = _groups_per_class(labels[order], groups[order], len(shares))
+    for members in _members_by_group(groups, order):
+        present = np.unique(labels[members])
+        groups_left[present] -= 1
+        # A class's last group must go to the side that still lacks the class.
+        ending = present[groups_left[present] == 0]
+        if not in_train[ending].all():
+            trains = True
+        elif not in_test[ending].all():
+            trains = False
+        else:
+            trains = (shares - in_train)[labels[members]].sum() > 0
+        side, counts = (train, in_train) if trains else (test, in_test)
+        side.extend(members)
+        np.add.at(counts, labels[members], 1)
+    return np.array(train, np.int64), np.array(test, np.int64)
+
+
+def crowds_out(labels: Array, groups: Array, always_train: Array, train_per_class: int | None) -> bool:
+    """Whether these images' leakage groups leave a class nothing to test on, or far exceed its training share."""
+    shares = _training_shares(labels, train_per_class)
+    bound = np.isin(groups, groups[np.asarray(always_train, np.int64)])
+    bound_images = np.bincount(labels[bound], minlength=len(shares))
+    bound_groups = _groups_per_class(labels[bound], groups[bound], len(shares))
+    return bool(_crowded(bound_images, bound_groups, _groups_per_class(labels, groups, len(shares)), shares).any())
+
+
+def _crowded(bound_images: Array, bound_groups: Array, all_groups: Array, shares: Array) -> Array:
+    """For each class. A single leakage group is never too large, since every split trains on at least one."""
+    return (bound_groups == all_groups) | ((bound_groups > 1) & (bound_images > _CROWDING * shares))
+
+
+def shared_training(labels: Array, groups: Array, order: Array, train_per_class: int | None, most: int) -> Array:
+    """At most `most` images that can train in every split, sorted: an `always_train` that never `crowds_out`.
+
+    Each class gives whole leakage groups, in this order, up to half of its training share, so that the splits still
+    differ. A class whose groups are all larger than that gives a part of its smallest one.
+    """
+    shares = _training_shares(labels, train_per_class)
+    quotas = ceil_div(shares, 2)
+    all_groups = _groups_per_class(labels, groups, len(shares))
+    bound_images, bound_groups = np.zeros_like(shares), np.zeros_like(shares)
+    chosen: list[int] = []
+
+    def take_unless_crowding(members: list[int], present: Array, counts: Array) -> None:
+        images_after, groups_after = bound_images[present] + counts, bound_groups[present] + 1
+        if not _crowded(images_after, groups_after, all_groups[present], shares[present]).any():
+            bound_images[present], bound_groups[present] = images_after, groups_after
+            chosen.extend(members)
+
+    too_large = []
+    for members in _members_by_group(groups, order):
+        present, counts = np.unique(labels[members], return_counts=True)
+        if (bound_images[present] + counts <= quotas[present]).all():
+            take_unless_crowding(members, present, counts)
+        elif not bound_images[present].all():
+            too_large.append(members)
+    for members in sorted(too_large, key=len):
+        present, counts = np.unique(labels[members], return_counts=True)
+        if not bound_images[present].all():
+            take_unless_crowding(members, present, counts)
+    images = np.array(chosen, np.int64)
+    return balanced(images[_class_ranks(labels[images]) < quotas[labels[images]]], labels, most)
+
+
+def _training_shares(labels: Array, train_per_class: int | None, classes: int = 0) -> Array:
+    """How many images of each class should train."""
+    sizes = np.bincount(labels, minlength=classes)
+    return ceil_div(sizes, 2) if train_per_class is None else np.full(len(sizes), train_per_class)
+
+
+def _groups_per_class(labels: Array, groups: Array, classes: int) -> Array:
+    distinct_labels, _ = np.unique(np.stack([labels, groups]), axis=1)
+    return np.bincount(distinct_labels, minlength=classes)
+
+
+def _members_by_group(groups: Array, order: Array) -> list[list[int]]:
+    """The images of each leakage group. The groups, and the images within one, come in this order."""
+    members: dict[int, list[int]] = {}
+    for index, group in zip(order.tolist(), groups[order].tolist(), strict=True):
+        members.setdefault(group, []).append(index)
+    return list(members.values())
 
 
 def _class_ranks(labels: Array) -> Array:
@@ -110,9 +194,9 @@ def balanced(order: Array, labels: Array, count: int) -> Array:
     return np.sort(order[np.argsort(_class_ranks(labels[order]), kind="stable")[:count]])
 
 
-def folds(labels: Array, units: Array, count: int) -> Array:
-    """Each image's fold: the units of each class are dealt round in turn."""
-    _, first, unit = np.unique(units, return_index=True, return_inverse=True)
-    fold = np.empty(len(first), np.int64)
-    fold[np.lexsort([first, labels[first]])] = np.arange(len(first)) % count
-    return fold[unit]
+def folds(labels: Array, groups: Array, count: int) -> Array:
+    """Each image's fold: the leakage groups of each class are dealt round in turn."""
+    _, first_images, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
+    fold_of_group = np.empty(len(first_images), np.int64)
+    fold_of_group[np.lexsort([first_images, labels[first_images]])] = np.arange(len(first_images)) % count
+    return fold_of_group[group_of_image]

@@ -3,10 +3,12 @@ import pytest
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
+from ssmk_spark.core.settings import SvmSettings
 from ssmk_spark.learning import neighbours
+from ssmk_spark.learning.conditioning import diagonal_excess, feature_variance
 from ssmk_spark.learning.landmarks import fit_landmark_svm
 from ssmk_spark.learning.scores import summarise
-from ssmk_spark.learning.svm import diagonal_excess, fit_svm, spread
+from ssmk_spark.learning.svm import fit_svm
 
 
 def blobs(count, seed=0):
@@ -21,8 +23,8 @@ def gaussian(a, b):
 def test_it_is_the_one_against_rest_svm():
     (x, labels), (others, _) = blobs(90), blobs(40, 1)
     gram = gaussian(x, x)
-    reference = OneVsRestClassifier(SVC(kernel="precomputed", C=3 / spread(gram), tol=1e-6)).fit(gram, labels)
-    machine = fit_svm(gram.copy(), labels, np.arange(90), [3], 0, 2)
+    reference = OneVsRestClassifier(SVC(kernel="precomputed", C=3 / feature_variance(gram), tol=1e-6)).fit(gram, labels)
+    machine = fit_svm(gram.copy(), labels, np.arange(90), SvmSettings(c=[3], diagonal=0), 2, lambda _: None).svm
     assert machine.decide(gaussian(others, x)) == pytest.approx(
         reference.decision_function(gaussian(others, x)), abs=0.01
     )
@@ -30,12 +32,17 @@ def test_it_is_the_one_against_rest_svm():
 
 def test_c_is_chosen_by_cross_validation():
     x, labels = blobs(240)
-    assert fit_svm(gaussian(x, x), labels, np.arange(240), [1, 1e5], 0, 1).c == 1
+    assert (
+        fit_svm(gaussian(x, x), labels, np.arange(240), SvmSettings(c=[1, 1e5], diagonal=0), 1, lambda _: None).svm.c
+        == 1
+    )
 
 
 def test_the_fit_ends_on_an_indefinite_kernel():
     noise = np.random.default_rng(0).normal(size=(80, 80))
-    machine = fit_svm(noise + noise.T, np.arange(80) % 4, np.arange(80), [1, 1e6], 0.9, 2)
+    machine = fit_svm(
+        noise + noise.T, np.arange(80) % 4, np.arange(80), SvmSettings(c=[1, 1e6], diagonal=0.9), 2, lambda _: None
+    ).svm
     assert np.isfinite(machine.weights).all()
 
 
@@ -52,12 +59,19 @@ def test_lowering_the_diagonal_survives_duplicates():
 
 def test_landmarks_come_close_to_the_exact_svm_and_drop_negative_directions():
     (x, labels), (others, truth) = blobs(900), blobs(900, 1)
-    landmarks, units = np.arange(60), np.arange(900)
-    exact = fit_svm(gaussian(x, x), labels, units, [1], 0, 2).decide(gaussian(others, x))
+    landmarks, groups = np.arange(60), np.arange(900)
+    exact = fit_svm(gaussian(x, x), labels, groups, SvmSettings(c=[1], diagonal=0), 2, lambda _: None).svm.decide(
+        gaussian(others, x)
+    )
     rows = gaussian(x, x[landmarks]).astype(np.float32)
     rows[landmarks, landmarks] -= 0.05
     assert np.linalg.eigvalsh(rows[landmarks])[0] < 0
-    one, two = (fit_landmark_svm(rows.copy(), landmarks, labels, units, [1, 10, 100], 0, threads) for threads in (1, 2))
+    one, two = (
+        fit_landmark_svm(
+            rows.copy(), landmarks, labels, groups, SvmSettings(c=[1, 10, 100], diagonal=0), threads, lambda _: None
+        ).svm
+        for threads in (1, 2)
+    )
     assert np.array_equal(one.weights, two.weights)
     accuracy = np.mean(one.decide(gaussian(others, x[landmarks])).argmax(axis=1) == truth)
     assert accuracy > np.mean(exact.argmax(axis=1) == truth) - 0.02

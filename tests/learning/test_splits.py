@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ssmk_spark import InputError
-from ssmk_spark.learning.splits import content_order, folds, random_split, related
+from ssmk_spark.learning.groups import leakage_groups
+from ssmk_spark.learning.splits import content_order, folds, random_split
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -11,7 +12,7 @@ def test_copies_and_groups_stay_on_one_side(seed):
     labels = rng.permutation(np.arange(90) % 3)
     digests = [str(number) for number in rng.integers(0, 400, 90)]
     groups = [f"g{number}" if number < 25 else None for number in rng.integers(0, 60, 90)]
-    units = related(digests, groups)
+    units = leakage_groups(digests, groups)
     split = random_split("abc", labels, units, content_order(digests, seed), None, None)
     assert sorted([*split.train, *split.test]) == list(range(90))
     for ties in (digests, groups):
@@ -29,7 +30,7 @@ def test_counts_per_class():
 
 
 @pytest.mark.parametrize(
-    ("units", "train", "message"), [([0, 1, 2, 3, 4], 2, "'b' has 2 images"), ([0, 1, 2, 3, 3], None, "leave 1")]
+    ("units", "train", "message"), [([0, 1, 2, 3, 4], 2, "'b' has 2 images"), ([0, 1, 2, 3, 3], None, "near-copies")]
 )
 def test_a_class_too_small_is_named(units, train, message):
     with pytest.raises(InputError, match=message):
