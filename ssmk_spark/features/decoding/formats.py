@@ -1,0 +1,88 @@
+"""Which format a file has, whether it is whole, and how a failure to read it is told."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ssmk_spark.core.errors import UnreadableImageError
+
+MAX_PIXELS = 150_000_000
+
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "TIFF": rb"(II|MM)([*+]\0|\0[*+])",
+    "WEBP": rb"RIFF....WEBPVP8",
+    # The brands mif1 and msf1 stand for either codec. An AVIF file then names its own among the next.
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1(....){1,6}avi[fs])",
+    "HEIC": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "BMP": rb"BM",
+    "GIF": rb"GIF8[79]a",
+    "JPEG2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  \r\n\x87\n",
+    "PPM": rb"P[1-6f]\s",
+}
+_ANY_SIGNATURE = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), signature) for name, signature in _SIGNATURES.items()), re.DOTALL
+)
+_ENDINGS = {"JPEG": b"\xff\xd9", "JPEG2000": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\0;"}
+
+
+class NotAnImageError(UnreadableImageError):
+    """The bytes do not even start like an image."""
+
+
+def starts_like_image(head: bytes) -> bool:
+    """Whether a file's first 16 bytes or more are those of a known format."""
+    return _ANY_SIGNATURE.match(head) is not None
+
+
+def format_of(data: bytes) -> str:
+    match = _ANY_SIGNATURE.match(data)
+    if match is None:
+        known = ", ".join(_SIGNATURES)
+        raise NotAnImageError(f"not an image in a known format ({known})" if data else "the file is empty")
+    return str(match.lastgroup)
+
+
+def looks_complete(data: bytes) -> bool:
+    """Whether the file ends as its format says. False also where only decoding it can tell."""
+    name = format_of(data)
+    if name in _ENDINGS:
+        return data.endswith(_ENDINGS[name])
+    if name == "WEBP":
+        return len(data) == 8 + int.from_bytes(data[4:8], "little")
+    if name == "BMP":
+        return len(data) == int.from_bytes(data[2:6], "little")
+    if name in ("AVIF", "HEIC"):
+        return _boxes_fill(data)
+    return False
+
+
+def _boxes_fill(data: bytes) -> bool:
+    """Whether the boxes of an ISO media file, each led by its length and name, end where the file does."""
+    end, has_pixels = 0, False
+    while end < len(data):
+        length = int.from_bytes(data[end : end + 4])
+        if length == 1:  # the length takes 64 bits, after the name
+            length = int.from_bytes(data[end + 8 : end + 16])
+        if length < 8:
+            return False
+        has_pixels |= data[end + 4 : end + 8] == b"mdat"
+        end += length
+    return has_pixels and end == len(data)
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise UnreadableImageError(f"larger than the limit of {MAX_PIXELS:,} pixels")
+
+
+@contextmanager
+def damage_as(failure: type[UnreadableImageError]) -> Iterator[None]:
+    """Turn the many types that decoders raise on damaged data into this one."""
+    try:
+        yield
+    except (UnreadableImageError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise failure(f"damaged image: {str(error).strip()}") from None

@@ -1,0 +1,138 @@
+"""Bands of numbers: which of them are shown, and their values as grey levels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.decoding.formats import check_size
+from ssmk_spark.features.decoding.pixels import row_strips
+
+MAX_STACKED_BANDS = 16
+"""An axis this short, beside two longer ones, is taken to count bands wherever it stands."""
+
+_HUGE = 1e30  # nothing is measured in such numbers: they mark missing values
+_OPAQUE_VALUES = (1, 255, 1023, 4080, 4095, 16383, 32767, 65280, 65535)
+
+
+@dataclass(frozen=True)
+class Raster:
+    values: Array
+    """(height, width, bands), of any type of number."""
+    shown: tuple[int, ...] = (0, 1, 2)
+    """Bands, from 0. Three are red, green and blue; of any other number, grey is the mean."""
+    alpha: int | None = None
+    opaque: float = 255
+    premultiplied: bool = False
+    white_is_zero: bool = False
+    no_data: float | None = None
+
+    @property
+    def deep(self) -> bool:
+        return self.values.dtype != np.uint8
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.values.shape[1], self.values.shape[0]
+
+    def strips(self) -> Iterator[slice]:
+        height, width, bands = self.values.shape
+        return row_strips(height, width * bands)
+
+    def turned(self, orientation: int) -> "Raster":
+        """The raster upright, given its EXIF orientation."""
+        values = self.values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else self.values
+        if orientation in (2, 3, 6, 7):
+            values = values[:, ::-1]
+        if orientation in (3, 4, 7, 8):
+            values = values[::-1]
+        return replace(self, values=values)
+
+    def showing(self, bands: Sequence[int] | None) -> "Raster":
+        """The raster with these bands shown, counted from 1, and nothing transparent; or else with its own."""
+        if bands is None:
+            return self._with_alpha_judged()
+        count = self.values.shape[2]
+        if count == 1 and not self.deep and max(bands) <= 3:
+            return self  # a grey photo among coloured ones: its red, green and blue are all that grey
+        if not 1 <= min(bands) <= max(bands) <= count:
+            missing = max(bands) if max(bands) > count else min(bands)
+            raise UnreadableImageError(f"it has no band {missing}, only {count}: change input.bands")
+        return replace(self, shown=tuple(band - 1 for band in bands), alpha=None)
+
+    def _with_alpha_judged(self) -> "Raster":
+        """Deep data does not say what opaque is. A last band that never reaches a usual value is no alpha at all."""
+        if self.alpha is None or not self.deep:
+            return self
+        alpha = self.values[:, :, self.alpha]
+        least, most = float(np.fmin.reduce(alpha, axis=None)), float(np.fmax.reduce(alpha, axis=None))
+        if least == most:
+            return replace(self, alpha=None)
+        if least >= 0 and most in _OPAQUE_VALUES:
+            return replace(self, opaque=most)
+        return replace(self, shown=(*self.shown, self.alpha), alpha=None)
+
+    def numbers(self, rows: slice) -> Array:
+        """What these rows show, (rows, width, 1 or 3) float64. Missing and wholly transparent values are NaN."""
+        stored = self.values[rows][:, :, self.shown]
+        numbers = stored.astype(np.float64, order="C")
+        if stored.dtype.kind == "f":
+            numbers[np.abs(numbers) > _HUGE] = np.nan
+        if self.no_data is not None and self.deep and abs(self.no_data) <= _HUGE:
+            with np.errstate(over="ignore"):
+                numbers[stored == self.no_data] = np.nan
+        if self.white_is_zero:
+            numbers = (np.iinfo(stored.dtype).max if stored.dtype.kind == "u" else 0) - numbers
+        if self.alpha is not None and self.deep:
+            opacity = self._opacity(rows)
+            numbers[opacity[:, :, 0] == 0] = np.nan
+            if self.premultiplied:
+                numbers /= opacity
+        return numbers if len(self.shown) in (1, 3) else _mean_of_known(numbers)
+
+    def picture(self, rows: slice, black: float = 0, white: float = 255) -> Image.Image:
+        """These rows as an 8-bit picture. Missing values are black."""
+        if self.deep or self.white_is_zero or len(self.shown) not in (1, 3):
+            scaled = (self.numbers(rows) - black) * (255 / (white - black))
+            levels = np.rint(np.fmin(np.fmax(scaled, 0), 255)).astype(np.uint8)
+        else:
+            levels = self.values[rows].take(self.shown, axis=2)
+        mode = "L" if levels.shape[2] == 1 else "RGB"
+        if self.alpha is not None:
+            levels = np.dstack([levels, np.rint(self._opacity(rows) * 255).astype(np.uint8)])
+            mode += "a" if self.premultiplied and not self.deep else "A"
+        picture = Image.frombytes(mode, (levels.shape[1], levels.shape[0]), levels.tobytes())
+        return picture if mode.isupper() else picture.convert(mode.upper())
+
+    def _opacity(self, rows: slice) -> Array:
+        """(rows, width, 1), from 0 to 1."""
+        return np.nan_to_num(self.values[rows, :, self.alpha, None] / self.opaque)
+
+
+def _mean_of_known(numbers: Array) -> Array:
+    known = np.count_nonzero(~np.isnan(numbers), axis=2, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        return np.nansum(numbers, axis=2, keepdims=True) / known
+
+
+def array_raster(array: Array) -> Raster:
+    """An array of grey, grey and alpha, RGB, RGBA, or more bands."""
+    if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
+        raise UnreadableImageError(
+            f"an image array holds numbers as (height, width) or (height, width, bands), "
+            f"not {array.dtype} {array.shape}"
+        )
+    values = np.atleast_3d(array.astype(np.uint8) * 255 if array.dtype.kind == "b" else array)
+    height, width, bands = values.shape
+    if bands > 4 and height <= MAX_STACKED_BANDS and height < min(width, bands):
+        raise UnreadableImageError(
+            f"an image array of shape {array.shape} seems to have its bands first: use np.moveaxis(array, 0, -1)"
+        )
+    check_size(height, width)
+    if bands in (2, 4):
+        return Raster(values, shown=tuple(range(bands - 1)), alpha=bands - 1)
+    return Raster(values, shown=tuple(range(bands)))

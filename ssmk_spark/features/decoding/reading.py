@@ -1,0 +1,113 @@
+"""From a file's bytes or an array to its header, its range of values or its pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.decoding import pictures
+from ssmk_spark.features.decoding.formats import damage_as, format_of, looks_complete
+from ssmk_spark.features.decoding.measuring import measure
+from ssmk_spark.features.decoding.pixels import Pixels, picture_pixels, shrunk_size, strip_pixels
+from ssmk_spark.features.decoding.ranges import ValueRange, display_range
+from ssmk_spark.features.decoding.rasters import Raster, array_raster
+
+if TYPE_CHECKING:
+    from ssmk_spark.features.decoding.tiff import Tiff
+
+Content = bytes | Array
+"""An image file's bytes, or an array of (height, width) or (height, width, bands)."""
+
+
+@dataclass(frozen=True)
+class ImageHeader:
+    deep: bool
+    """Its values have more than 8 bits, or are floating point, and so need a range."""
+
+
+def as_content(image: Any) -> Content:
+    """A caller's PIL image, bytes or array-like, as the decoder takes it. The caller's object is not changed."""
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    with damage_as(UnreadableImageError):
+        if isinstance(image, Image.Image):
+            return pictures.picture_array(pictures.upright(image))
+        return np.asarray(image)
+
+
+def inspect_image(content: Content) -> ImageHeader:
+    """Read the header, and raise UnreadableImageError for what is no image, too large or cut off.
+
+    Only a file that does not end as it should is decoded, so damage in the middle is left to `decode`.
+    """
+    if not isinstance(content, bytes):
+        return ImageHeader(array_raster(content).deep)
+    with damage_as(UnreadableImageError):
+        if format_of(content) == "TIFF":
+            tiff = _open_tiff(content)
+            deep, complete = tiff.deep, tiff.complete
+        else:
+            deep, complete = pictures.is_deep(pictures.open_picture(content), content), looks_complete(content)
+    if not complete:
+        decode(content, max_side=8)
+    return ImageHeader(deep)
+
+
+def measure_range(content: Content, bands: Sequence[int] | None = None) -> ValueRange | None:
+    """The values that a deep image spans in these bands. An 8-bit image has no need of a range."""
+    with damage_as(UnreadableImageError):
+        image = _open(content)
+    return measure(image.showing(bands)) if isinstance(image, Raster) and image.deep else None
+
+
+def decode(
+    content: Content,
+    max_side: int | None = None,
+    colour: bool = False,
+    bands: Sequence[int] | None = None,
+    ranges: Sequence[ValueRange] = (),
+) -> Pixels:
+    """Upright 8-bit pixels on white, no longer than max_side.
+
+    bands are the one or three to show, counted from 1. ranges are the `shared_ranges` of the image's set.
+    """
+    with damage_as(UnreadableImageError):
+        image = _open(content)
+        if isinstance(image, Image.Image):
+            if image.format == "JPEG":  # it decodes faster to grey, and to a half, a quarter or an eighth
+                image.draft("RGB" if colour or bands else "L", shrunk_size(image.size, max_side))
+            image = pictures.upright(image)
+            if bands is None:
+                return picture_pixels(image, max_side, colour)
+            image = array_raster(pictures.picture_array(image))
+    return _raster_pixels(image.showing(bands), max_side, colour, ranges)
+
+
+def _raster_pixels(raster: Raster, max_side: int | None, colour: bool, ranges: Sequence[ValueRange]) -> Pixels:
+    black, white = 0.0, 255.0
+    if raster.deep:
+        shown = display_range(measure(raster), ranges)
+        black, white = shown.low, shown.high
+    strips = (raster.picture(rows, black, white) for rows in raster.strips())
+    return strip_pixels(strips, raster.size, max_side, colour)
+
+
+def _open(content: Content) -> Image.Image | Raster:
+    """An 8-bit picture that is yet to be decoded, or else a raster."""
+    if not isinstance(content, bytes):
+        return array_raster(content)
+    if format_of(content) == "TIFF":
+        tiff = _open_tiff(content)
+        return pictures.open_picture(content) if tiff.is_picture else tiff.raster()
+    picture = pictures.open_picture(content)
+    return pictures.deep_raster(picture, content) if pictures.is_deep(picture, content) else picture
+
+
+def _open_tiff(data: bytes) -> "Tiff":
+    from ssmk_spark.features.decoding.tiff import Tiff  # tifffile is slow to import, and most sets have no TIFF
+
+    return Tiff(data)

@@ -1,0 +1,110 @@
+"""TIFF files, through tifffile: any type of number, byte order, layout and count of bands."""
+
+import io
+import math
+from dataclasses import replace
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.decoding.formats import MAX_PIXELS, NotAnImageError, check_size, damage_as
+from ssmk_spark.features.decoding.rasters import MAX_STACKED_BANDS, Raster, array_raster
+
+_GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+_MAX_VALUES = 4 * MAX_PIXELS
+
+
+class Tiff:
+    """The first page of a TIFF file, with its header read."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        with damage_as(NotAnImageError):
+            self._file = tifffile.TiffFile(io.BytesIO(data))
+            if not self._file.pages:
+                raise UnreadableImageError("damaged image: the TIFF has no page")
+            self._page = page = self._file.pages.first
+        check_size(page.imagelength, page.imagewidth)
+        if page.size > _MAX_VALUES:
+            raise UnreadableImageError(f"larger than the limit of {_MAX_VALUES:,} values in all bands")
+        if page.dtype is None or page.dtype.kind not in "biuf":
+            raise UnreadableImageError(f"a TIFF of {page.dtype or 'unknown'} values: save it with real numbers")
+        self._dtype = page.dtype
+
+    @property
+    def deep(self) -> bool:
+        return self._dtype not in (np.uint8, np.bool_) and self._page.photometric != PHOTOMETRIC.PALETTE
+
+    @property
+    def complete(self) -> bool:
+        """Whether all the page's strips or tiles lie within the file."""
+        ends = [
+            offset + count for offset, count in zip(self._page.dataoffsets, self._page.databytecounts, strict=False)
+        ]
+        return bool(ends) and max(ends) <= len(self._data)
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether its values need Pillow to become colours: a palette, inks, JPEG, or fewer than 8 bits."""
+        page = self._page
+        if self._dtype not in (np.uint8, np.bool_):
+            return False
+        plain = page.photometric in (*_GREY, PHOTOMETRIC.RGB) and page.bitspersample == 8
+        return not plain or (page.compression in _JPEGS and not page.extrasamples)
+
+    def raster(self) -> Raster:
+        page = self._page
+        if self._is_array_by_rows():
+            return array_raster(self._file.asarray(maxworkers=1))
+        raster = self._as_colours(self._values())
+        return replace(raster, no_data=self._no_data()).turned(page.tags.valueof("Orientation", 1))
+
+    def _is_array_by_rows(self) -> bool:
+        """Given (height, width, bands) and no more, tifffile writes a page of (width, bands) for each row."""
+        if self._page.ndim != 2 or self._page.imagewidth > MAX_STACKED_BANDS or not self._file.is_shaped:
+            return False
+        shape = self._file.series[0].shape
+        return len(shape) == 3 and shape[2] < min(shape[:2]) and math.prod(shape) <= _MAX_VALUES
+
+    def _values(self) -> Array:
+        """(height, width, bands). Uncompressed values are not copied out of the file's bytes."""
+        page = self._page
+        if page.is_final:
+            dtype = self._dtype.newbyteorder(self._file.byteorder)
+            stored = np.frombuffer(self._data, dtype, page.size, page.dataoffsets[0])
+        else:
+            stored = page.asarray(maxworkers=1, buffersize=1 << 22)
+        planes, _depth, height, width, samples = page.shaped
+        first_slice = stored.reshape(page.shaped)[:, 0]
+        return np.moveaxis(first_slice, 0, 2).reshape(height, width, planes * samples)
+
+    def _as_colours(self, values: Array) -> Raster:
+        page, bands = self._page, values.shape[2]
+        if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+            return Raster((page.colormap.T >> 8).astype(np.uint8)[values[:, :, 0]])
+        if page.photometric == PHOTOMETRIC.SEPARATED and bands >= 4 and values.dtype.kind == "u":
+            paper = np.iinfo(values.dtype).max
+            return Raster((~values[:, :, :3] * (~values[:, :, 3:4] / np.float32(paper))).astype(values.dtype))
+        if page.photometric not in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
+            raise UnreadableImageError("a deep TIFF in colours other than grey, RGB or CMYK: save it as one of those")
+        last = page.extrasamples[-1] if page.extrasamples else None
+        is_rgb = page.photometric == PHOTOMETRIC.RGB
+        has_alpha = bands in (2, 4) and (last in _ALPHAS or (is_rgb and last is None))
+        return Raster(
+            values,
+            shown=tuple(range(3 if is_rgb and bands == 4 else bands - has_alpha)),
+            alpha=bands - 1 if has_alpha else None,
+            premultiplied=last == EXTRASAMPLE.ASSOCALPHA,
+            white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
+        )
+
+    def _no_data(self) -> float | None:
+        try:
+            return float(self._page.tags.valueof("GDAL_NODATA"))
+        except (TypeError, ValueError):
+            return None
