@@ -19,12 +19,12 @@ are banded, and are applied a few points at a time. Layout and smoothing follow 
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from ssmk_spark.core.allocator import keep_freed_pages
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
 
@@ -136,27 +136,42 @@ def dense_sift(
     smoothing is the standard deviation of the Gaussian applied first.
     """
     image = np.asarray(image)
-    if image.ndim != 2 or not image.size:
-        raise InputError(f"dense_sift takes a grey image of shape (height, width), not {image.shape}.")
+    chunks = list(iter_dense_sift(image, step, bin_size, smoothing, min_contrast))
+    rows, columns = (len(grid_points(side, int(step))) for side in image.shape)
+    return (chunks[0] if len(chunks) == 1 else np.concatenate(chunks)).reshape(rows, columns, 128)
+
+
+def iter_dense_sift(
+    grey: Array, step: int, bin_size: float, smoothing: float, min_contrast: float, chosen: Array | None = None
+) -> Iterator[Array]:
+    """`dense_sift` strip by strip, as chunks of (points, 128) in reading order. No more than a strip is held.
+
+    chosen, the ascending flat indices of some grid points, gives only their descriptors.
+    """
+    if grey.ndim != 2 or not grey.size:
+        raise InputError(f"dense_sift takes a grey image of shape (height, width), not {grey.shape}.")
     if step < 1 or step != int(step) or not bin_size > 0:
         raise InputError(f"step must be a positive integer and bin_size positive, not {step} and {bin_size}.")
-    keep_freed_pages()
-    height, width = image.shape
-    ys, xs = (range(int(grid_points(side, step)[0]), side, int(step)) for side in image.shape)
-    right, up = gradients(image, smoothing)
-    descriptors = np.empty((len(ys), len(xs), 128), np.float32)
+    height, width = grey.shape
+    ys, xs = (range(int(grid_points(side, step)[0]), side, int(step)) for side in grey.shape)
     margin = reach(bin_size)
-    strip = max(_STRIP_PIXELS // width, 8 * margin, step) // ys.step
+    strip = max(_STRIP_PIXELS // width, 8 * margin, ys.step) // ys.step
     for first in range(0, len(ys), strip):
         rows = ys[first : first + strip]
+        layout = _layout(len(rows), len(xs))
+        if chosen is not None:
+            start, stop = np.searchsorted(chosen, [first * len(xs), (first + strip) * len(xs)])
+            if start == stop:
+                continue
+            layout = layout.reshape(-1, 16)[chosen[start:stop] - first * len(xs)]
         top, bottom = max(rows[0] - margin, 0), min(rows[-1] + margin + 1, height)
-        planes = orientation_planes(right[top:bottom], up[top:bottom])
+        halo = math.ceil(3 * smoothing) + 1
+        above = min(halo, top)
+        right, up = (g[above : above + bottom - top] for g in gradients(grey[top - above : bottom + halo], smoothing))
+        planes = orientation_planes(right, up)
         by_row = _pool(planes.reshape(bottom - top, -1), range(rows.start - top, rows.stop - top, ys.step), bin_size)
         bins = _pool(by_row.reshape(-1, width).T, xs, bin_size)
-        out = descriptors[first : first + strip]
-        bins.reshape(-1, 8).take(_layout(len(rows), len(xs)), axis=0, out=out.reshape(-1, 8), mode="clip")
-        normalise(out.reshape(-1, 128), min_contrast)
-    return descriptors
+        yield normalise(bins.reshape(-1, 8).take(layout, axis=0).reshape(-1, 128), min_contrast)
 
 
 @lru_cache(maxsize=64)
