@@ -7,8 +7,9 @@ For SIFT, each orientation plane is filtered once with a bin's triangle, and a d
 Angles are in radians, anticlockwise on the screen from the right.
 """
 
+import math
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -18,15 +19,19 @@ from ssmk_spark.features.sift import (
     MIN_CONTRAST,
     SMOOTHING,
     bin_weights,
+    fill_orientations,
     gradients,
     normalise,
-    orientation_planes,
     smoothed,
+    smoothing_radius,
 )
 
 PATCH = 41
 """PCA-SIFT samples PATCH x PATCH places across the four bins, and keeps the inner gradients."""
 
+_STRIP_PIXELS = 1 << 21  # a larger image is filtered strip by strip
+_MAX_SMOOTHED_PIXELS = 1 << 25  # as float32, 128 MB
+_PATCHES_AT_ONCE = 64
 _REMAP_ROWS = 30_000  # cv2.remap takes maps of under 32,767 rows
 
 # A histogram of 8 orientations, read at finer angles through its lowest harmonics. Those turn with the
@@ -34,6 +39,31 @@ _REMAP_ROWS = 30_000  # cv2.remap takes maps of under 32,767 rows
 _ANGLES = np.arange(128) * (np.pi / 64)
 _APART = np.subtract.outer(np.arange(8) * (np.pi / 4), _ANGLES)
 _SMOOTH_HISTOGRAM = (np.cos(_APART) + 0.6 * np.cos(2 * _APART) + 0.15 * np.cos(3 * _APART)).astype(np.float32)
+
+_LAB_WEIGHTS = np.tile(np.array([0.5, 1, 1], np.float32) / 255, 4)
+
+
+@dataclass(frozen=True)
+class _Strip:
+    rows: slice
+    members: Array | slice
+    """Which of all the points are described from these rows."""
+    points: Array
+    """Those points, with y counted from the first of the rows."""
+
+
+def _strips(shape: tuple[int, ...], points: Array, context: int) -> Iterator[_Strip]:
+    """The points strip by strip of the image, each strip with so many more rows above and below."""
+    height, width = shape[:2]
+    strip_height = max(_STRIP_PIXELS // width, context)
+    if height <= strip_height:
+        yield _Strip(slice(0, height), slice(None), points)
+        return
+    strip_of_point = points[:, 0].clip(0, height - 1) // strip_height
+    for index in np.unique(strip_of_point).astype(int).tolist():
+        members = np.flatnonzero(strip_of_point == index)
+        top = max(index * strip_height - context, 0)
+        yield _Strip(slice(top, (index + 1) * strip_height + context), members, points[members] - (top, 0))
 
 
 def _places(points: Array, angles: Array, offsets: Array) -> tuple[Array, Array]:
@@ -57,6 +87,11 @@ def _read(maps: list[Array], x: Array, y: Array) -> Array:
     return values.reshape(*x.shape, 8)
 
 
+def _sample(image: Array, points: Array, angles: Array, offsets: Array) -> Array:
+    """Interpolate an image on a turned lattice around each point, (points, len(offsets) ** 2)."""
+    return cv2.remap(image, *_places(points, angles, offsets), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
 class Describer:
     """One image at one bin size."""
 
@@ -65,25 +100,38 @@ class Describer:
     ) -> None:
         self._grey, self._bin_size = grey, bin_size
         self._smoothing, self._min_contrast = smoothing, min_contrast
-        self._margin = int(np.ceil(bin_size))
+        self._margin = math.ceil(bin_size)
+        # The corner of a turned patch lies under 3 bins away, and a bin's triangle reaches one more.
+        self._context = 4 * self._margin + smoothing_radius(smoothing) + 2
+        self._mapped_rows: slice | None = None
+        self._maps: list[Array] = []
 
-    @cached_property
-    def _maps(self) -> list[Array]:
+    def _bins_around(self, points: Array, angles: Array, offsets: Array) -> Array:
+        """The pooled orientations on a turned lattice of these offsets in bins, (points, len(offsets) ** 2, 8)."""
+        bins = np.empty((len(points), len(offsets) ** 2, 8), np.float32)
+        for strip in _strips(self._grey.shape, points, self._context):
+            if strip.rows != self._mapped_rows:
+                self._mapped_rows, self._maps = strip.rows, self._orientation_maps(strip.rows)
+            places = _places(strip.points + self._margin, angles[strip.members], offsets * self._bin_size)
+            bins[strip.members] = _read(self._maps, *places)
+        return bins
+
+    def _orientation_maps(self, rows: slice) -> list[Array]:
         """Orientations 0 to 3 and 4 to 7, each pooled over a bin around every pixel and a margin."""
         margin = self._margin
-        right, up = (np.pad(g, margin) for g in gradients(self._grey, self._smoothing))
+        right, up = (np.pad(g, margin) for g in gradients(self._grey[rows], self._smoothing))
         triangle = np.maximum(0, 1 - np.abs(np.arange(1 - margin, margin)) / self._bin_size)
         triangle = (triangle / triangle.sum()).astype(np.float32)
-        planes = orientation_planes(right, up)
-        halves = (cv2.merge([planes[:, first + index] for index in range(4)]) for first in (0, 4))
+        histograms = np.zeros((*right.shape, 8), np.float32)
+        fill_orientations(right, up, histograms)
+        halves = (histograms[:, :, :4], histograms[:, :, 4:])
         return [cv2.sepFilter2D(half, -1, triangle, triangle, borderType=cv2.BORDER_CONSTANT) for half in halves]
 
     def angles(self, points: Array) -> Array:
         """The dominant gradient orientation around each point."""
         offsets = np.arange(-2, 3) * 0.8
         window = np.exp(-np.add.outer(offsets**2, offsets**2) / 2).ravel().astype(np.float32)
-        places = _places(points + self._margin, np.zeros(len(points)), offsets * self._bin_size)
-        histograms = window @ _read(self._maps, *places)
+        histograms = window @ self._bins_around(points, np.zeros(len(points)), offsets)
         return _ANGLES[(histograms @ _SMOOTH_HISTOGRAM).argmax(axis=1)]
 
     def sift(self, points: Array, angles: Array | None = None) -> Array:
@@ -92,7 +140,7 @@ class Describer:
         weights = bin_weights(fine, 1)
         centres, mass = weights @ fine / weights.sum(axis=1), weights.sum(axis=1) / 20
         turn = np.zeros(len(points)) if angles is None else angles
-        bins = _read(self._maps, *_places(points + self._margin, turn, centres * self._bin_size))
+        bins = self._bins_around(points, turn, centres)
         if angles is not None:
             apart = (np.subtract.outer(np.arange(8), np.arange(8)) - angles[:, None, None] * (4 / np.pi) + 4) % 8 - 4
             bins = bins @ np.maximum(0, 1 - np.abs(apart)).astype(np.float32)
@@ -103,13 +151,8 @@ class Describer:
     def patch_gradients(self, points: Array, angles: Array) -> Iterator[Array]:
         """PCA-SIFT's input: unit vectors of 39 x 39 x 2 gradients, in chunks of (points, 3042)."""
         spacing = 4 * self._bin_size / (PATCH - 1)
-        smooth = smoothed(self._grey, self._smoothing)
         flat = self._min_contrast * 2 * spacing * (PATCH - 2)
-        for start in range(0, len(points), 64):
-            part = slice(start, start + 64)
-            x, y = _places(points[part], angles[part], (np.arange(PATCH) - PATCH // 2) * spacing)
-            patches = cv2.remap(smooth, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-            patches = patches.reshape(-1, PATCH, PATCH)
+        for patches in self._patches(points, angles, (np.arange(PATCH) - PATCH // 2) * spacing):
             vectors = np.empty((len(patches), 2, PATCH - 2, PATCH - 2), np.float32)
             np.subtract(patches[:, 1:-1, 2:], patches[:, 1:-1, :-2], out=vectors[:, 0])
             np.subtract(patches[:, :-2, 1:-1], patches[:, 2:, 1:-1], out=vectors[:, 1])
@@ -117,6 +160,25 @@ class Describer:
             norms = np.sqrt(np.vecdot(rows, rows))
             rows *= ((norms > flat) / np.maximum(norms, np.float32(flat)))[:, None]
             yield rows
+
+    def _patches(self, points: Array, angles: Array, offsets: Array) -> Iterator[Array]:
+        """The smoothed image on a turned lattice around each point, in chunks of (points, PATCH, PATCH)."""
+        whole = smoothed(self._grey, self._smoothing) if self._grey.size <= _MAX_SMOOTHED_PIXELS else None
+        for start in range(0, len(points), _PATCHES_AT_ONCE):
+            part = slice(start, start + _PATCHES_AT_ONCE)
+            if whole is not None:
+                patches = _sample(whole, points[part], angles[part], offsets)
+            else:
+                pairs = zip(points[part], angles[part], strict=True)
+                patches = np.stack([self._patch(point, angle, offsets) for point, angle in pairs])
+            yield patches.reshape(-1, PATCH, PATCH)
+
+    def _patch(self, point: Array, angle: float, offsets: Array) -> Array:
+        """One patch of a large image, from only the pixels around it."""
+        top, left = np.maximum(point.astype(int) - self._context, 0)
+        bottom, right = point.astype(int) + self._context + 1
+        smooth = smoothed(self._grey[top:bottom, left:right], self._smoothing)
+        return _sample(smooth, (point - (top, left))[None], np.array([angle]), offsets)
 
 
 def sift_at(image: Array, points: Array, bin_size: float = 5.0, oriented: bool = False) -> Array:
@@ -127,9 +189,15 @@ def sift_at(image: Array, points: Array, bin_size: float = 5.0, oriented: bool =
 
 def colours_at(rgb: Array, points: Array, bin_size: int = 6) -> Array:
     """The mean Lab colour of 2 x 2 bins around each point, (points, 12). Lightness counts half."""
-    lab = cv2.blur(cv2.cvtColor(rgb, cv2.COLOR_RGB2LAB), (bin_size, bin_size))
-    corners = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]) * (bin_size // 2)
-    y, x = np.clip(points[:, None] + corners, 0, np.array(lab.shape[:2]) - 1).transpose(2, 0, 1)
-    values = lab.reshape(-1, 3).take(y * lab.shape[1] + x, axis=0).reshape(len(points), 12)
-    colours: Array = values * np.tile(np.array([0.5, 1, 1], np.float32) / 255, 4)
+    colours = np.empty((len(points), 12), np.float32)
+    for strip in _strips(rgb.shape, points, context=bin_size):
+        lab = cv2.cvtColor(rgb[strip.rows], cv2.COLOR_RGB2LAB)
+        means = cv2.blur(lab, (bin_size, bin_size))
+        height, width = means.shape[:2]
+        sides = np.array([[-1], [1]]) * (bin_size // 2)
+        ys = (strip.points[:, 0] + sides).clip(0, height - 1)  # (2, points): above and below
+        xs = (strip.points[:, 1] + sides).clip(0, width - 1)  # left and right
+        centres = (ys[:, None] * width + xs).reshape(4, -1).T
+        colours[strip.members] = means.reshape(-1, 3).take(centres, axis=0).reshape(-1, 12)
+    colours *= _LAB_WEIGHTS
     return colours

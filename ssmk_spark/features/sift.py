@@ -1,4 +1,4 @@
-"""Dense SIFT as two matrix products.
+"""Dense SIFT as two passes of weighted sums.
 
 A descriptor is 4 x 4 spatial bins of 8 orientations around a point:
 
@@ -9,22 +9,24 @@ A descriptor is 4 x 4 spatial bins of 8 orientations around a point:
         +----+----+----+----+      (two of the four rows)
         <bin >
 
-The bilinear shares and the window are both separable. So with the gradient split into 8
-orientation planes, the bins of all grid points are
+The bilinear shares and the window are both separable. So each pixel's gradient becomes a histogram
+of 8 orientations, and the histograms are pooled down the image and then across it:
 
-    pool_y @ plane @ pool_x.T
+    (y, x, 8)  -->  (y bin, grid row, x, 8)  -->  (x bin, grid column, y bin, grid row, 8)
 
-where row 4 * point + bin of a pooling matrix holds that bin's weights along one axis. The matrices
-are banded, and are applied a few points at a time. Layout and smoothing follow OpenCV's SIFT.
+Each pass is a product of a bin's few weights with whole rows of numbers. A large image is taken in
+strips of grid rows. Layout and smoothing follow OpenCV's SIFT.
 """
 
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 
 import cv2
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
 
@@ -34,8 +36,8 @@ SMOOTHING = math.sqrt(1.6**2 - 0.5**2)
 MIN_CONTRAST = 0.001
 """A patch whose gradients are weaker than this many grey levels a pixel is flat: all zeros."""
 
-_BAND = 3
-_STRIP_PIXELS = 1 << 17
+_STRIP_PIXELS = 1 << 17  # so that a strip's arrays stay in the processor's cache
+_MAX_STRIP_PIXELS, _MAX_STRIP_POINTS = 1 << 21, 1 << 14  # bound the memory, however large the bins or fine the grid
 
 
 def grid_points(side: int, step: int) -> Array:
@@ -69,33 +71,32 @@ def gradients(grey: Array, smoothing: float) -> tuple[Array, Array]:
     return right, up
 
 
-def orientation_planes(right: Array, up: Array) -> Array:
-    """Each gradient's length shared between its two nearest orientations, (height, 8, width)."""
+def fill_orientations(right: Array, up: Array, histograms: Array) -> None:
+    """Share each gradient's length between its two nearest orientations, in contiguous zeros of (height, width, 8)."""
     length, angle = cv2.cartToPolar(right, up)
-    angle *= np.float32(4 / np.pi)
+    angle *= np.float32(4 / np.pi)  # from 0 to 8
     lower = np.floor(angle)
     angle -= lower
-    angle *= length
-    length -= angle
-    height, width = length.shape
-    # A ninth plane takes what wraps round to the first, so that both shares use the same addresses.
-    planes = np.zeros((height, 9, width), np.float32)
-    offsets = lower.astype(np.int32)
-    offsets &= 7
-    offsets *= width
-    offsets += np.arange(width, dtype=np.int32)
-    addresses = offsets.astype(np.intp)
-    addresses += np.arange(0, planes.size, 9 * width)[:, None]
-    planes.ravel()[addresses.ravel()] = length.ravel()
-    planes.ravel()[width:][addresses.ravel()] = angle.ravel()
-    planes[:, 0] += planes[:, 8]
-    return planes[:, :8]
+    upper_share = np.multiply(angle, length, out=angle)
+    lower_share = np.subtract(length, upper_share, out=length)
+
+    cells = histograms.ravel()
+    first_cells = np.arange(0, cells.size, 8, dtype=np.int32 if cells.size < 2**31 else np.intp)
+    orientation = lower.astype(np.int32).ravel()
+    for share in (lower_share, upper_share):
+        orientation &= 7  # after 7 comes 0
+        cells[(first_cells + orientation).astype(np.intp)] = share.ravel()
+        orientation += 1
 
 
 def smoothed(grey: Array, sigma: float) -> Array:
     """The image under a Gaussian, as float32."""
-    weights = cv2.getGaussianKernel(2 * math.ceil(3 * sigma) + 1, sigma, cv2.CV_32F)
+    weights = cv2.getGaussianKernel(2 * smoothing_radius(sigma) + 1, sigma, cv2.CV_32F)
     return cv2.sepFilter2D(grey if grey.dtype == np.uint8 else grey.astype(np.float32), cv2.CV_32F, weights, weights)
+
+
+def smoothing_radius(sigma: float) -> int:
+    return math.ceil(3 * sigma)
 
 
 def normalise(bins: Array, min_contrast: float = MIN_CONTRAST) -> Array:
@@ -108,25 +109,6 @@ def normalise(bins: Array, min_contrast: float = MIN_CONTRAST) -> Array:
     return bins
 
 
-@lru_cache(maxsize=32)
-def _band_matrix(step: int, bin_size: float) -> Array:
-    offsets = np.arange(-reach(bin_size), (_BAND - 1) * step + reach(bin_size) + 1)
-    weights = bin_weights(offsets - step * np.arange(_BAND)[:, None], bin_size)
-    return np.ascontiguousarray(weights.transpose(1, 0, 2)).reshape(4 * _BAND, -1)
-
-
-def _pool(values: Array, points: range, bin_size: float) -> Array:
-    """Pool along the first axis of (pixels, n), giving (4 * points, n)."""
-    matrix, margin = _band_matrix(points.step, bin_size), reach(bin_size)
-    pooled = np.empty((4 * len(points), values.shape[1]), np.float32)
-    for index in range(0, len(points), _BAND):
-        origin = points[index] - margin
-        start, stop = max(origin, 0), min(origin + matrix.shape[1], len(values))
-        out = pooled[4 * index : 4 * (index + _BAND)]
-        np.matmul(matrix[: len(out), start - origin : stop - origin], values[start:stop], out=out)
-    return pooled
-
-
 def dense_sift(
     image: Array, step: int = 7, bin_size: float = 5.0, smoothing: float = SMOOTHING, min_contrast: float = MIN_CONTRAST
 ) -> Array:
@@ -136,9 +118,16 @@ def dense_sift(
     smoothing is the standard deviation of the Gaussian applied first.
     """
     image = np.asarray(image)
-    chunks = list(iter_dense_sift(image, step, bin_size, smoothing, min_contrast))
+    chunks = iter_dense_sift(image, step, bin_size, smoothing, min_contrast)
+    first = next(chunks)
     rows, columns = (len(grid_points(side, int(step))) for side in image.shape)
-    return (chunks[0] if len(chunks) == 1 else np.concatenate(chunks)).reshape(rows, columns, 128)
+    if len(first) == rows * columns:
+        return first.reshape(rows, columns, 128)
+    descriptors, filled = np.empty((rows * columns, 128), np.float32), 0
+    for chunk in chain([first], chunks):
+        descriptors[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return descriptors.reshape(rows, columns, 128)
 
 
 def iter_dense_sift(
@@ -152,29 +141,97 @@ def iter_dense_sift(
         raise InputError(f"dense_sift takes a grey image of shape (height, width), not {grey.shape}.")
     if step < 1 or step != int(step) or not bin_size > 0:
         raise InputError(f"step must be a positive integer and bin_size positive, not {step} and {bin_size}.")
-    height, width = grey.shape
     ys, xs = (range(int(grid_points(side, step)[0]), side, int(step)) for side in grey.shape)
-    margin = reach(bin_size)
-    strip = max(_STRIP_PIXELS // width, 8 * margin, ys.step) // ys.step
-    for first in range(0, len(ys), strip):
-        rows = ys[first : first + strip]
-        layout = _layout(len(rows), len(xs))
+    strip_rows = _rows_per_strip(grey.shape[1], ys, xs, bin_size)
+    pooler = _Pooler(grey, xs, strip_rows, bin_size, smoothing)
+    for first_row in range(0, len(ys), strip_rows):
+        strip_ys = ys[first_row : first_row + strip_rows]
+        order = _descriptor_order(len(strip_ys), len(xs))
         if chosen is not None:
-            start, stop = np.searchsorted(chosen, [first * len(xs), (first + strip) * len(xs)])
+            first_point = first_row * len(xs)
+            start, stop = np.searchsorted(chosen, [first_point, first_point + len(order)])
             if start == stop:
                 continue
-            layout = layout.reshape(-1, 16)[chosen[start:stop] - first * len(xs)]
-        top, bottom = max(rows[0] - margin, 0), min(rows[-1] + margin + 1, height)
-        halo = math.ceil(3 * smoothing) + 1
-        above = min(halo, top)
-        right, up = (g[above : above + bottom - top] for g in gradients(grey[top - above : bottom + halo], smoothing))
-        planes = orientation_planes(right, up)
-        by_row = _pool(planes.reshape(bottom - top, -1), range(rows.start - top, rows.stop - top, ys.step), bin_size)
-        bins = _pool(by_row.reshape(-1, width).T, xs, bin_size)
-        yield normalise(bins.reshape(-1, 8).take(layout, axis=0).reshape(-1, 128), min_contrast)
+            order = order[chosen[start:stop] - first_point]
+        bins = pooler.bins(strip_ys)
+        yield normalise(bins.reshape(-1, 8).take(order, axis=0).reshape(-1, 128), min_contrast)
+
+
+def _rows_per_strip(width: int, ys: range, xs: range, bin_size: float) -> int:
+    # Two strips both work on the pixels within reach of their border, so a strip is several reaches high.
+    height = min(max(_STRIP_PIXELS // width, 8 * reach(bin_size)), _MAX_STRIP_PIXELS // width)
+    return max(1, min(ceil_div(height, ys.step), _MAX_STRIP_POINTS // len(xs), len(ys)))
+
+
+class _Pooler:
+    """Pools strips of up to so many grid rows of one image."""
+
+    def __init__(self, grey: Array, xs: range, rows: int, bin_size: float, smoothing: float) -> None:
+        self._grey, self._xs, self._bin_size, self._smoothing = grey, xs, bin_size, smoothing
+        self._margin = reach(bin_size)
+        tallest = max((rows - 1) * xs.step + 1 + 2 * self._margin, 4 * rows)
+        widest = max(grey.shape[1] + 2 * self._margin, 4 * len(xs))
+        # Both passes of every strip read the one half and write the other. With an array for each, the C
+        # library would hand their pages back after every image, and fetching new ones costs more than the sums.
+        self._source, self._target = np.empty((2, tallest * widest * 8), np.float32)
+
+    def bins(self, ys: range) -> Array:
+        """The bins of the grid rows at ys, (4 x bins, columns, 4 y bins * rows * 8). The next call overwrites them."""
+        return self._pool_across(self._pool_down(ys))
+
+    def _pool_down(self, ys: range) -> Array:
+        """The y bins in every column of pixels, (4 y bins * rows, width, 8)."""
+        height, width = self._grey.shape
+        top, bottom = ys[0] - self._margin, ys[-1] + self._margin + 1
+        first, stop = max(top, 0), min(bottom, height)
+        right, up = _gradients_of_rows(self._grey, first, stop, self._smoothing)
+        histograms = self._zeros(bottom - top, width)
+        fill_orientations(right, up, histograms[first - top : stop - top])
+        return self._pool(histograms, len(ys)).reshape(-1, width, 8)
+
+    def _pool_across(self, y_bins: Array) -> Array:
+        margin, width = self._margin, y_bins.shape[1]
+        by_x = self._zeros(margin + width + margin, len(y_bins))
+        cv2.transpose(y_bins, dst=by_x[margin : margin + width])
+        return self._pool(by_x[self._xs[0] :], len(self._xs))
+
+    def _zeros(self, height: int, width: int) -> Array:
+        values = self._source[: height * width * 8]
+        values.view(np.uint8).fill(0)  # as bytes it is a plain memset
+        return values.reshape(height, width, 8)
+
+    def _pool(self, values: Array, points: int) -> Array:
+        """Pool (pixels, n, 8) along its first axis, giving (4 bins, points, n * 8). The first point is a margin in."""
+        rows = values.reshape(len(values), -1)
+        shape = (points, 2 * self._margin + 1, rows.shape[1])
+        # Overlapping views of the rows around each point. sliding_window_view gives the same, but is slow to call.
+        windows = np.ndarray(shape, np.float32, buffer=rows, strides=(self._xs.step * rows.strides[0], *rows.strides))
+        pooled = self._target[: 4 * points * rows.shape[1]].reshape(4, points, -1)
+        for index, (pixels, weights) in enumerate(_bin_taps(self._bin_size)):
+            np.matmul(weights, windows[:, pixels], out=pooled[index])
+        return pooled
+
+
+def _gradients_of_rows(grey: Array, top: int, bottom: int, smoothing: float) -> tuple[Array, Array]:
+    """These rows of the whole image's `gradients`, from only the pixels that bear on them."""
+    context = smoothing_radius(smoothing) + 1
+    start = max(top - context, 0)
+    right, up = gradients(grey[start : bottom + context], smoothing)
+    return right[top - start : bottom - start], up[top - start : bottom - start]
+
+
+@lru_cache(maxsize=32)
+def _bin_taps(bin_size: float) -> list[tuple[slice, Array]]:
+    """For each of the 4 bins, the pixels of a point's window that have weight in it, and those weights."""
+    taps = []
+    for weights in bin_weights(np.arange(-reach(bin_size), reach(bin_size) + 1), bin_size):
+        first = int(np.argmax(weights > 0))
+        pixels = slice(first, first + np.count_nonzero(weights))
+        taps.append((pixels, weights[pixels]))
+    return taps
 
 
 @lru_cache(maxsize=64)
-def _layout(rows: int, columns: int) -> Array:
-    """From (column, x bin, row, y bin) to (row, column, y bin, x bin)."""
-    return np.arange(16 * rows * columns).reshape(columns, 4, rows, 4).transpose(2, 0, 3, 1).ravel()
+def _descriptor_order(rows: int, columns: int) -> Array:
+    """Where the 16 bins of each point, in reading order, lie among (x bin, column, y bin, row): (points, 16)."""
+    return np.arange(16 * rows * columns).reshape(4, columns, 4, rows).transpose(3, 1, 2, 0).reshape(-1, 16)

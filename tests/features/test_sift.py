@@ -1,10 +1,13 @@
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
 
 from ssmk_spark import InputError, dense_sift, sift_at
+from ssmk_spark.features import points as points_module
 from ssmk_spark.features import sift
-from ssmk_spark.features.points import Describer
+from ssmk_spark.features.points import Describer, colours_at
 from ssmk_spark.features.sampling import lattice
 from tests.helpers import texture
 
@@ -31,11 +34,69 @@ def test_sift_at_any_point_is_close_to_opencvs(bin_size):
     assert cosines_to_opencv(image, points, bin_size, sift_at(image, points, bin_size)).mean() > 0.99
 
 
-def test_strips_change_nothing(monkeypatch):
-    image = texture(400, 90)
-    whole = dense_sift(image)
-    monkeypatch.setattr(sift, "_STRIP_PIXELS", 1)
-    assert dense_sift(image) == pytest.approx(whole, abs=1e-5)
+def by_definition(image, step, bin_size, smoothing):
+    """Every pixel's weight in every bin of every point, with no strips and no windows."""
+    length, angle = cv2.cartToPolar(*sift.gradients(image, smoothing))
+    apart = (angle[:, :, None] * (4 / np.pi) - np.arange(8) + 4) % 8 - 4
+    histograms = length[:, :, None] * np.maximum(0, 1 - np.abs(apart))
+    down, across = (
+        sift.bin_weights(np.arange(side) - sift.grid_points(side, step)[:, None], bin_size) for side in image.shape
+    )
+    bins = np.einsum("iry,jcx,yxo->rcijo", down, across, histograms, optimize=True)
+    return sift.normalise(bins.reshape(-1, 128).astype(np.float32))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_strips_and_chosen_points_give_the_definitions_values(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    image = rng.integers(0, 256, rng.integers(1, 90, 2), np.uint8)
+    step, bin_size, smoothing = int(rng.integers(1, 20)), rng.choice([0.3, 1, 2.5, 4, 6.5, 13]), rng.choice([0, 0.7, 2])
+    monkeypatch.setattr(sift, "_MAX_STRIP_PIXELS", int(rng.choice([1, 1000, 10**6])))
+    whole = dense_sift(image, step, bin_size, smoothing).reshape(-1, 128)
+    np.testing.assert_allclose(whole, by_definition(image, step, bin_size, smoothing), atol=1e-4)
+
+    chosen = np.flatnonzero(rng.random(len(whole)) < rng.choice([0, 0.05, 0.5]))
+    chunks = list(sift.iter_dense_sift(image, step, bin_size, smoothing, sift.MIN_CONTRAST, chosen))
+    assert all(len(chunk) for chunk in chunks)
+    assert np.array_equal(np.concatenate([whole[:0], *chunks]), whole[chosen])
+
+
+def test_memory_does_not_grow_with_the_images_height():
+    def peak(height):
+        image = np.tile(texture(100, 500), (height // 100, 1))
+        tracemalloc.start()
+        points = sum(len(chunk) for chunk in sift.iter_dense_sift(image, 10, 4, 1, 0.1))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert points == image.size // 100
+        return most
+
+    assert peak(4000) < 1.2 * peak(1000)
+
+
+def test_points_are_described_alike_in_an_image_too_large_to_filter_whole(monkeypatch):
+    image = texture(300, 80)
+    rgb = np.dstack([image, image[::-1], image[:, ::-1]])
+    rng = np.random.default_rng(0)
+    points, angles = rng.integers(0, image.shape, (150, 2)), rng.uniform(0, 2 * np.pi, 150)
+
+    def described():
+        describer = Describer(image, 4)
+        patches = np.vstack(list(describer.patch_gradients(points, angles)))
+        return describer.angles(points), describer.sift(points, angles), patches, colours_at(rgb, points)
+
+    whole = described()
+    monkeypatch.setattr(points_module, "_STRIP_PIXELS", 1)
+    monkeypatch.setattr(points_module, "_MAX_SMOOTHED_PIXELS", 1)
+    for in_strips, expected in zip(described(), whole, strict=True):
+        np.testing.assert_allclose(in_strips, expected, atol=2e-3)
+
+
+def test_colours_are_the_mean_lab_of_four_bins():
+    rgb = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+    lab = cv2.cvtColor(rgb, cv2.COLOR_RGB2LAB)
+    means = lab[9:21, 14:26].reshape(2, 6, 2, 6, 3).mean(axis=(1, 3)) * [0.5, 1, 1] / 255
+    assert colours_at(rgb, np.array([[15, 20]]))[0] == pytest.approx(means.ravel(), abs=1 / 255)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 50), (400, 5), (2, 2), (60, 60)])
