@@ -1,7 +1,12 @@
-"""A kernel as its settings describe it: channels, pyramid levels, power and normalisation."""
+"""A kernel is a weighted sum of parts:
 
-from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+    K(A, B) = sum over parts p of weight_p * K_p(A, B) / sqrt(K_p(A, A) K_p(B, B))
+
+The weights sum to 1, so a copy scores 1. Without `normalize` there is no division, and they are as given.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
@@ -9,124 +14,217 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.memory import TaskMemory
+from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.words import Array, ImageWords, WordGrid, checked_words
-from ssmk_spark.kernels import histograms
-from ssmk_spark.kernels.strings import engine
-from ssmk_spark.kernels.strings.table import Layout, Strings
-from ssmk_spark.kernels.strings.totals import UNIT
+from ssmk_spark.kernels.named import joined, separated
+from ssmk_spark.kernels.parts.base import Block, Images, Part, Prepared, Weighted, lengths
+from ssmk_spark.kernels.parts.histograms import HistogramPart
+from ssmk_spark.kernels.parts.intersection import IntersectionPart
+from ssmk_spark.kernels.parts.strings import StringPart
+from ssmk_spark.kernels.shares import no_shares, on_grids
+from ssmk_spark.kernels.strings.table import Layout
 
-BAND_IMAGES = 3400
-BAND_POINTS = 5_000_000
-"""The most that one side of a block holds at a time; a block then needs under 900 MB."""
+_ROWS_AT_ONCE = 64  # parts are summed in float64, which a whole block has no room for
 
 
-class Band:
-    """Images on one side of a block. Their tables are built a layer at a time, or once if kept."""
+def kernel_of(settings: Settings) -> "Kernel":
+    """The kernel that the settings describe."""
+    return Kernel(_weighted_parts(settings), settings.kernel.normalize, TaskMemory(settings.resources.task_memory_mb))
 
-    def __init__(self, images: Sequence[ImageWords], layout: Layout, keep: bool = False) -> None:
-        self.images, self._layout = images, layout
-        self._kept = list(layout.tables(images)) if keep else None
 
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def tables(self) -> Iterable[Strings]:
-        return self._layout.tables(self.images) if self._kept is None else self._kept
+def _weighted_parts(settings: Settings) -> list[tuple[float, Part]]:
+    kernel = settings.kernel
+    pooled = len(settings.descriptor.bin_sizes) if kernel.pool_scales else 1
+    counted = Layout(0, 1, kernel.pyramid, pooled, kernel.polar)
+    if kernel.name not in ("ssmk", "intersection"):
+        return [(1, HistogramPart(counted, kernel))]
+    intersection = IntersectionPart(counted, kernel.power)
+    if kernel.name == "intersection" or kernel.neighbors == 0:
+        return [(1, intersection)]
+    if kernel.string_weight is None:
+        every_layer = Layout(kernel.neighbors, kernel.distance, kernel.pyramid, pooled, kernel.polar)
+        return [(1, StringPart(every_layer, kernel.power))]
+    channel = -1 if settings.descriptor.string_words else 0
+    strings = StringPart(Layout(kernel.neighbors, kernel.distance), kernel.power, channel)
+    return [(1, intersection), (kernel.string_weight, strings)]
 
 
 class Kernel:
-    """scales is the number of leading channels that are bin sizes, which `pool_scales` joins."""
+    """Lists of any length are worked through in *bands*, each of which fits one side of a task's block."""
 
-    def __init__(self, settings: KernelSettings, scales: int = 1) -> None:
-        self.settings = settings
-        self.on_strings = settings.name in ("ssmk", "intersection")
-        neighbors = settings.neighbors if settings.name == "ssmk" else 0
-        self.layout = Layout(
-            neighbors,
-            settings.distance if neighbors else 1,
-            settings.pyramid,
-            scales if settings.pool_scales else 1,
-            settings.polar,
-        )
+    def __init__(self, weighted_parts: Sequence[tuple[float, Part]], normalize: bool, memory: TaskMemory) -> None:
+        total = sum(weight for weight, _ in weighted_parts) if normalize else 1
+        self.weights = [weight / total for weight, _ in weighted_parts]
+        self.parts = [part for _, part in weighted_parts]
+        self.normalize, self.memory = normalize, memory
 
     def identity(self) -> dict[str, Any]:
         """What the values depend on: kernels that differ only in idle settings share their blocks."""
-        settings = self.settings
-        form = {"polynomial": settings.degree, "rbf": settings.gamma}.get(settings.name)
-        return {
-            "form": "strings" if self.on_strings else [settings.name, form],
-            "layout": astuple(self.layout),
-            "power": float(settings.power),
-            "normalize": settings.normalize,
-        }
+        if self.weights == [1]:
+            return {**self.parts[0].identity(), "normalize": self.normalize}
+        parts = [{"weight": weight, **part.identity()} for weight, part in zip(self.weights, self.parts, strict=True)]
+        return {"parts": parts, "normalize": self.normalize}
 
     @property
     def dtype(self) -> type:
-        if self.settings.normalize:
+        if self.normalize:
             return np.float32
-        return np.int64 if self.on_strings and self.settings.power == 1 else np.float64
+        return np.int64 if self.weights == [1] and self.parts[0].whole_numbers else np.float64
 
-    def band(self, images: Sequence[ImageWords], keep: bool = False) -> Band:
-        return Band(images, self.layout, keep)
+    def band_load(self, images: int, points: int) -> float:
+        """How many bands these images fill. points is the sum of the images' largest channels."""
+        return self.memory.band_load(images, points * max(part.pooled_channels for part in self.parts))
 
-    def block(self, rows: Band, columns: Band | None = None) -> Array:
-        """The kernel of each row image with each column image, or with each row image."""
-        shape = len(rows), len(rows if columns is None else columns)
-        if not all(shape):
-            return np.zeros(shape, self.dtype)
-        if columns is None:
-            pairs: Iterable[tuple[Strings, Strings]] = ((table, table) for table in rows.tables())
-        else:
-            pairs = zip(rows.tables(), columns.tables(), strict=True)
-        compute = engine.string_kernel if self.on_strings else histograms.histogram_kernel
-        values, own_rows, own_columns = compute(pairs, shape, self.settings)
-        if not self.settings.normalize:
-            return values / UNIT if self.on_strings and self.settings.power != 1 else values
-        result = np.empty(shape, np.float32)
-        for start in range(0, shape[0], 64):
-            part = slice(start, start + 64)
-            result[part] = values[part] / norms(own_rows[part], own_columns)
-        return result
-
-    def diagonal(self, images: Sequence[ImageWords]) -> Array:
-        """K(A, A) before normalisation, in the units that the sums are made in."""
-        tables = self.layout.tables(images)
-        if self.on_strings:
-            return np.sum([engine.self_sums(table, len(images), self.settings.power) for table in tables], axis=0)
-        return histograms.diagonal(histograms.histograms(tables, len(images), self.settings.power), self.settings)
-
-    def slices(self, images: Sequence[ImageWords]) -> list[slice]:
+    def bands(self, images: Images) -> list[slice]:
         """Even bands of a list of any length."""
-        points = np.cumsum([0, *(self.layout.widest(image) for image in images)])
-        load = np.maximum(points / BAND_POINTS, np.arange(len(points)) / BAND_IMAGES)
-        count = int(np.ceil(load[-1]))
-        bounds = np.unique([*np.searchsorted(load, np.arange(count) * load[-1] / max(count, 1)), len(images)])
-        return [slice(start, stop) for start, stop in pairwise(bounds.tolist())]
+        points = np.cumsum([0, *(max(grid.words.size for grid in image) for image in images)])
+        loads = [self.band_load(count, total) for count, total in enumerate(points.tolist())]
+        starts = np.searchsorted(loads, np.linspace(0, loads[-1], int(np.ceil(loads[-1])), endpoint=False))
+        return [slice(start, stop) for start, stop in pairwise(sorted({*starts.tolist(), len(images)}))]
 
-    def matrix(self, images: Sequence[ImageWords], others: Sequence[ImageWords] | None = None) -> Array:
-        """`block` for lists of any length. A symmetric matrix's lower half is copied, not computed."""
+    def matrix(self, images: Images, others: Images | None = None) -> Array:
+        """The kernel of each image with each of the others or, without others, with each image."""
         columns = images if others is None else others
-        if len({len(image) for image in chain(images, columns)}) > 1:
-            raise InputError("These word grids have different numbers of channels, so they cannot be compared.")
-        row_slices, column_slices = self.slices(images), self.slices(columns)
-        if len(row_slices) == len(column_slices) == 1:
-            return self.block(self.band(images), None if others is None else self.band(others))
+        _check_channels(chain(images, columns))
         result: Array = np.empty((len(images), len(columns)), self.dtype)
-        for own in row_slices:
-            for other in column_slices:
+        column_bands = self.bands(columns)
+        for own in self.bands(images):
+            for other in column_bands:
                 if others is None and other.start < own.start:
                     result[own, other] = result[other, own].T
-                else:
-                    same = others is None and own == other
-                    result[own, other] = self.block(self.band(images[own]), None if same else self.band(columns[other]))
+                    continue
+                band = None if others is None and own == other else columns[other]
+                self.combine([part.block(images[own], band) for part in self.parts], result[own, other])
+        return result
+
+    def combine(self, blocks: Sequence[Block], out: Array) -> None:
+        """Write the weighted sum of the parts' blocks."""
+        if self.dtype is np.int64:
+            out[:] = blocks[0].values
+            return
+        for start in range(0, len(out), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            total = np.zeros(out[rows].shape)
+            for weight, part, block in zip(self.weights, self.parts, blocks, strict=True):
+                divisor = _norms(block.row_diagonal[rows], block.column_diagonal) if self.normalize else part.unit
+                total += weight * (block.values[rows] / divisor)
+            out[rows] = total
+
+    def point_shares(self, image: ImageWords, others: Images, weights: Array) -> list[Array]:
+        """Each point's part of sum(weights * K(image, others)): for each channel, shaped like its words."""
+        _check_channels([image, *others])
+        shares = no_shares(image)
+        for band in self.bands(others):
+            for weight, part in zip(self.weights, self.parts, strict=True):
+                divisor = (
+                    _norms(part.diagonal([image]), part.diagonal(others[band]))[0] if self.normalize else part.unit
+                )
+                found = part.shares(image, others[band], weight * weights[band] / divisor)
+                shares = [so_far + more for so_far, more in zip(shares, found, strict=True)]
+        return on_grids(image, shares)
+
+    def prepare(self, references: Images) -> "PreparedRows":
+        """Make the references ready for repeated queries."""
+        _check_channels(references)
+        bands = [
+            PreparedBand(band, [part.prepare(references[band]) for part in self.parts])
+            for band in self.bands(references)
+        ]
+        return PreparedRows(self, len(references), len(references[0]) if bands else None, bands)
+
+    def prepared_bytes(self, images: int, points: int, channels: int) -> int:
+        """About what `prepare` would keep. points is the sum of the images' largest channels."""
+        return sum(part.prepared_bytes(images, points, channels) for part in self.parts)
+
+    def weigh(self, references: Images, weights: Array) -> "WeightedSum":
+        """Make `matrix(images, references) @ weights` quick for any images. weights: (references, classes)."""
+        _check_channels(references)
+        kept = np.flatnonzero(weights.any(axis=1))
+        if not len(kept):
+            return WeightedSum(self, None, weights.shape[1], [])
+        references, weights = [references[index] for index in kept.tolist()], weights[kept].astype(np.float64)
+        bands = [references[band] for band in self.bands(references)]
+        parts = [part.weigh(bands, weights, self.normalize) for part in self.parts]
+        return WeightedSum(self, len(references[0]), weights.shape[1], parts)
+
+    def restore(self, arrays: Mapping[str, Array]) -> "WeightedSum":
+        """The inverse of `WeightedSum.arrays`, for a kernel with the same identity."""
+        channels, classes = arrays["sizes"].tolist()
+        stored = separated("part", arrays)
+        parts = [part.restore_weighted(own) for part, own in zip(self.parts, stored, strict=True)] if stored else []
+        return WeightedSum(self, channels or None, classes, parts)
+
+    def weighted_bytes(self, images: int, points: int, channels: int, classes: int) -> int:
+        """About what `weigh` would keep if every image had a weight."""
+        return sum(part.weighted_bytes(images, points, channels, classes) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class PreparedBand:
+    columns: slice
+    parts: Sequence[Prepared]
+
+
+@dataclass(frozen=True)
+class PreparedRows:
+    """References that are ready for repeated queries. Several threads may ask at once."""
+
+    kernel: Kernel
+    references: int
+    channels: int | None
+    bands: Sequence[PreparedBand]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for band in self.bands for part in band.parts for array in part.arrays().values())
+
+    def rows(self, images: Images) -> Array:
+        """`matrix(images, references)`, bit for bit."""
+        _check_channels(images, self.channels)
+        result: Array = np.empty((len(images), self.references), self.kernel.dtype)
+        for own in self.kernel.bands(images):
+            for band in self.bands:
+                self.kernel.combine([part.block(images[own]) for part in band.parts], result[own, band.columns])
         return result
 
 
-def norms(own_rows: Array, own_columns: Array) -> Array:
+@dataclass(frozen=True)
+class WeightedSum:
+    """References with their weights. It has no parts if no reference has a weight."""
+
+    kernel: Kernel
+    channels: int | None
+    classes: int
+    parts: Sequence[Weighted]
+
+    def values(self, images: Images) -> Array:
+        """`matrix(images, references) @ weights`, (images, classes) float64. A row does not depend on the others."""
+        _check_channels(images, self.channels)
+        kernel, result = self.kernel, np.zeros((len(images), self.classes))
+        for band in kernel.bands(images):
+            for index, weighted in enumerate(self.parts):
+                sums = weighted.sums(images[band])
+                divisor = lengths(sums.diagonal)[:, None] if kernel.normalize else kernel.parts[index].unit
+                result[band] += kernel.weights[index] * sums.values / divisor
+        return result
+
+    def arrays(self) -> dict[str, Array]:
+        """What a model stores: numeric arrays of one or two dimensions, some perhaps empty."""
+        sizes = np.array([self.channels or 0, self.classes])
+        return {"sizes": sizes, **joined("part", (part.arrays() for part in self.parts))}
+
+
+def _check_channels(images: Iterable[ImageWords], expected: int | None = None) -> None:
+    found = {len(image) for image in images} | ({expected} if expected else set())
+    if len(found) > 1:
+        raise InputError("These word grids have different numbers of channels, so they cannot be compared.")
+
+
+def _norms(row_diagonal: Array, column_diagonal: Array) -> Array:
     """sqrt(K(A, A) K(B, B)) for each pair. An image with no points is like nothing, itself included."""
-    products: Array = np.sqrt(np.multiply.outer(own_rows, own_columns, dtype=np.float64))
-    return products if own_rows.all() and own_columns.all() else np.where(products > 0, products, 1)
+    products: Array = np.sqrt(np.multiply.outer(row_diagonal, column_diagonal, dtype=np.float64))
+    return products if row_diagonal.all() and column_diagonal.all() else np.where(products > 0, products, 1)
 
 
 def as_images(grids: Iterable[ArrayLike | ImageWords], name: str = "grids") -> list[ImageWords]:
@@ -147,6 +245,6 @@ def ssmk_kernel(grids: Iterable[ArrayLike], others: Iterable[ArrayLike] | None =
     """
     if neighbors not in (0, 4, 8):
         raise InputError(f"neighbors must be 0, 4 or 8, not {neighbors!r}.")
-    kernel = Kernel(KernelSettings.model_validate({"neighbors": int(neighbors), "normalize": False}))
+    kernel = kernel_of(Settings.model_validate({"kernel": {"neighbors": int(neighbors), "normalize": False}}))
     columns = None if others is None or others is grids else as_images(others, "others")
     return np.ascontiguousarray(kernel.matrix(as_images(grids), columns), np.int64)

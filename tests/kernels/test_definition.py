@@ -8,7 +8,7 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from ssmk_spark import InputError, ssmk_kernel
-from ssmk_spark.kernels import kernel
+from ssmk_spark.core import memory
 from ssmk_spark.kernels.strings import engine
 from ssmk_spark.kernels.strings.patterns import patterns
 from tests.helpers import defined_matrix, random_grids
@@ -98,7 +98,7 @@ def test_nothing_to_match(neighbors):
 def test_bands_and_tiles_change_nothing(neighbors, monkeypatch):
     grids = random_grids(np.random.default_rng(4), 40, 2)
     expected = defined_matrix(grids, grids, neighbors)
-    monkeypatch.setattr(kernel, "BAND_IMAGES", 15)
+    monkeypatch.setattr(memory, "BAND_IMAGES", 15)
     monkeypatch.setattr(engine, "_BATCH_STRINGS", 10)
     monkeypatch.setattr(engine, "_TILE_BYTES", 60_000)
     assert np.array_equal(ssmk_kernel(grids, neighbors=neighbors), expected)

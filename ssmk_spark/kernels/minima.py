@@ -1,0 +1,115 @@
+"""The Gram block of histogram intersection: the sum over anchors of term(min(a, b)), exactly.
+
+A *level* is an anchor with a count that some row image has there. All row images at one level get the
+same terms from that anchor, so those are computed once, as one line of a table:
+
+    the columns' terms     2 0 5 1
+    a row image's term 1   1 0 1 1
+    a row image's term 3   2 0 3 1      (terms rise with counts, so term(min(a, b)) = min(term(a), term(b)))
+
+A row of the block is the sum of its image's lines: a sparse matrix of ones times the table. That takes
+one 16-bit addition a pair for each anchor of the row image, however rare or common the anchor is.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ssmk_spark.core.words import Array
+from ssmk_spark.kernels.counts import Counts, compact
+from ssmk_spark.kernels.ragged import batches, dense_ids
+from ssmk_spark.kernels.strings.totals import powered
+
+_LEVELS_AT_ONCE = 4096
+_PANEL_COLUMNS = 256
+"""Together they keep the table in the processor's cache."""
+
+
+def terms_of(counts: Array, power: float) -> Array:
+    """The term of each count, in the smallest type that holds them."""
+    if power == 1:
+        return counts
+    return compact(powered(np.arange(int(counts.max(initial=0)) + 1), power)).take(counts)
+
+
+class MinimumSums:
+    """A rows x columns sum to which each layer adds. It is quickest with the fewer images as rows."""
+
+    def __init__(self, rows: int, columns: int, power: float, symmetric: bool) -> None:
+        self._rows, self._columns, self._power, self._symmetric = rows, columns, power, symmetric
+        # Against few rows, the calls for each panel would cost more than the cache saves.
+        width = _PANEL_COLUMNS if rows >= _PANEL_COLUMNS else 4 * _PANEL_COLUMNS
+        self._panels = [slice(start, min(start + width, columns)) for start in range(0, columns, width)]
+        # A symmetric block needs only the rows down to the diagonal.
+        self._sums = [
+            np.zeros((panel.stop if symmetric else rows, panel.stop - panel.start), np.int32) for panel in self._panels
+        ]
+
+    def expect(self, largest: int) -> None:
+        """Make room for sums up to this."""
+        if largest > np.iinfo(self._sums[0].dtype).max:
+            self._sums = [sums.astype(np.int64) for sums in self._sums]
+
+    def add(self, rows: Counts, columns: Counts) -> None:
+        """Add one layer."""
+        _, in_rows, in_columns = np.intersect1d(rows.anchors, columns.anchors, True, return_indices=True)
+        if not len(in_rows):
+            return
+        row_counts, column_counts = rows.matrix(self._rows), columns.matrix(self._columns)
+        most_levels = np.minimum(rows.holders, np.maximum.reduceat(rows.counts, rows.bounds[:-1]))
+        for batch in batches(most_levels[in_rows], _LEVELS_AT_ONCE):
+            self._add_anchors(row_counts[in_rows[batch]], column_counts[in_columns[batch]])
+
+    def _add_anchors(self, row_counts: Any, column_counts: Any) -> None:
+        """Add a batch of anchors, given as sparse (anchors, images) counts."""
+        from scipy import sparse
+
+        # Number the levels, and note which of them each row image has: (rows, levels).
+        by_image = row_counts.tocsc()
+        anchors, counts = by_image.indices, by_image.data
+        span = int(counts.max()) + 1
+        level_of_entry, levels = dense_ids(anchors * np.int64(span) + counts, row_counts.shape[0] * span)
+        entry_of_level = np.empty(levels, np.intp)
+        entry_of_level[level_of_entry] = np.arange(len(counts))
+        level_anchors, level_terms = anchors[entry_of_level], terms_of(counts[entry_of_level], self._power)
+
+        # No sum exceeds that of a row image with itself.
+        has_level = sparse.csr_array(
+            (np.ones(len(counts), np.uint8), level_of_entry.astype(np.int32), by_image.indptr), (self._rows, levels)
+        )
+        dtype = _quickest_exact_type(int((has_level @ level_terms.astype(np.int64)).max()))
+        has_level.data, level_terms = has_level.data.astype(dtype), level_terms.astype(dtype)
+
+        # Counts above the rows' largest change no minimum, and might not fit the type.
+        capped = np.minimum(column_counts.data, min(span - 1, np.iinfo(column_counts.dtype).max))
+        column_counts.data = terms_of(capped, self._power).astype(dtype, copy=False)
+        column_terms = column_counts.toarray()  # (anchors, columns)
+
+        for panel, sums in zip(self._panels, self._sums, strict=True):
+            table = column_terms[:, panel][level_anchors]  # (levels, the panel's columns)
+            np.minimum(table, level_terms[:, None], out=table)
+            np.add(sums, _first_rows(has_level, len(sums)) @ table, out=sums, dtype=sums.dtype, casting="unsafe")
+
+    def result(self) -> Array:
+        """(rows, columns) integers."""
+        block = np.empty((self._rows, self._columns), self._sums[0].dtype)
+        for panel, sums in zip(self._panels, self._sums, strict=True):
+            block[: len(sums), panel] = sums
+            if self._symmetric:
+                block[panel, : panel.start] = sums[: panel.start].T
+        return block
+
+
+def _quickest_exact_type(largest: int) -> type:
+    """The type in which scipy adds whole numbers up to this most quickly. Floats beat its wide integers."""
+    if largest < 1 << 16:
+        return np.uint16
+    return np.float32 if largest < 1 << 24 else np.float64
+
+
+def _first_rows(matrix: Any, count: int) -> Any:
+    """matrix[:count] of a CSR matrix, without scipy's slow walk over the entries."""
+    if count == matrix.shape[0]:
+        return matrix
+    end = matrix.indptr[count]
+    return type(matrix)((matrix.data[:end], matrix.indices[:end], matrix.indptr[: count + 1]), (count, matrix.shape[1]))

@@ -1,0 +1,138 @@
+"""Histogram intersection: K(A, B) = the sum over anchors of min(A's count, B's count) ** power."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.kernels.counts import Counts, count_bins, count_layers
+from ssmk_spark.kernels.lookup import LookupTable
+from ssmk_spark.kernels.minima import MinimumSums, terms_of
+from ssmk_spark.kernels.named import joined, separated
+from ssmk_spark.kernels.parts.base import AnchorSumPart, Block, ClassSums, Images, lengths, row_times
+from ssmk_spark.kernels.ragged import ranges
+from ssmk_spark.kernels.shares import by_channel
+
+_COUNT_BYTES_A_POINT = 2  # an entry takes 3 or 4 bytes, and stands for about two points
+_TABLE_BYTES_A_POINT = 1.2
+
+
+class IntersectionPart(AnchorSumPart):
+    def block(self, rows: Images, columns: Images | None) -> Block:
+        if columns is not None and len(columns) < len(rows):
+            turned = self.block(columns, rows)
+            return Block(turned.values.T, turned.column_diagonal, turned.row_diagonal)
+        symmetric = columns is None
+        columns = rows if columns is None else columns
+        sums = MinimumSums(len(rows), len(columns), self.power, symmetric)
+        row_diagonal, column_diagonal = np.zeros(len(rows), np.int64), np.zeros(len(columns), np.int64)
+        column_layers = count_layers(self.layout, columns)
+        for row_counts in count_layers(self.layout, rows):
+            row_diagonal += _self_sums(row_counts, len(rows), self.power)
+            sums.expect(int(row_diagonal.max()))
+            if symmetric:
+                sums.add(row_counts, row_counts)
+            else:
+                column_counts = next(column_layers)
+                column_diagonal += _self_sums(column_counts, len(columns), self.power)
+                sums.add(row_counts, column_counts)
+        return Block(sums.result(), row_diagonal, row_diagonal if symmetric else column_diagonal)
+
+    def diagonal(self, images: Images) -> Array:
+        return _diagonal(count_layers(self.layout, images), len(images), self.power)
+
+    def shares(self, image: ImageWords, others: Images, weights: Array) -> list[Array]:
+        """An anchor's terms go to its points in equal parts."""
+        layers = zip(count_layers(self.layout, [image]), count_layers(self.layout, others), strict=True)
+        return by_channel(self.layout, image, (self._layer_shares(own, many, weights) for own, many in layers))
+
+    def _layer_shares(self, own: Counts, many: Counts, weights: Array) -> Array:
+        _, in_own, in_many = np.intersect1d(own.anchors, many.anchors, True, return_indices=True)
+        holders = many.holders[in_many]
+        entries, anchor = ranges(many.bounds[in_many], holders), np.repeat(in_own, holders)
+        terms = terms_of(np.minimum(own.counts[anchor], many.counts[entries]), self.power)
+        by_anchor = np.bincount(anchor, weights[many.images[entries]] * terms, len(own.anchors))
+        return np.repeat(by_anchor / own.counts, own.counts)
+
+    def prepare(self, references: Images) -> "PreparedCounts":
+        layers = list(count_layers(self.layout, references))
+        return PreparedCounts(self, layers, _diagonal(layers, len(references), self.power))
+
+    def restore_prepared(self, arrays: Mapping[str, Array]) -> "PreparedCounts":
+        layers = [Counts.from_arrays(layer) for layer in separated("layer", arrays)]
+        return PreparedCounts(self, layers, arrays["diagonal"])
+
+    def prepared_bytes(self, images: int, points: int, channels: int) -> int:
+        return _COUNT_BYTES_A_POINT * points * channels * len(self.layout.pyramid)
+
+    def weigh(self, bands: Sequence[Images], weights: Array, normalize: bool) -> "WeightedTable":
+        layers: Iterable[Counts]
+        if len(bands) == 1:
+            prepared = self.prepare(bands[0])
+            layers, diagonal = prepared.layers, prepared.diagonal
+        else:  # counting twice spares holding every layer of every band
+            layers, diagonal = self._layers_across(bands), np.concatenate([self.diagonal(band) for band in bands])
+        if normalize:
+            weights = weights / lengths(diagonal)[:, None]
+        return WeightedTable(self, LookupTable.of(layers, weights, self.power), weights)
+
+    def _layers_across(self, bands: Sequence[Images]) -> Iterator[Counts]:
+        for layer in zip(*(count_layers(self.layout, band) for band in bands), strict=True):
+            yield Counts.side_by_side(layer, [len(band) for band in bands])
+
+    def restore_weighted(self, arrays: Mapping[str, Array]) -> "WeightedTable":
+        return WeightedTable(self, LookupTable.from_arrays(arrays), arrays["weights"])
+
+    def weighted_bytes(self, images: int, points: int, channels: int, classes: int) -> int:
+        table = _TABLE_BYTES_A_POINT * points * channels * len(self.layout.pyramid)
+        return int(table) + images * classes * np.dtype(np.float64).itemsize
+
+
+def _self_sums(layer: Counts, images: int, power: float) -> Array:
+    return np.bincount(layer.images, terms_of(layer.counts, power), images).astype(np.int64)
+
+
+def _diagonal(layers: Iterable[Counts], images: int, power: float) -> Array:
+    return np.sum([_self_sums(layer, images, power) for layer in layers], axis=0)
+
+
+@dataclass(frozen=True)
+class PreparedCounts:
+    part: IntersectionPart
+    layers: Sequence[Counts]
+    diagonal: Array
+
+    def block(self, images: Images) -> Block:
+        own_layers = list(count_layers(self.part.layout, images))
+        own_diagonal = _diagonal(own_layers, len(images), self.part.power)
+        sums = MinimumSums(len(images), len(self.diagonal), self.part.power, symmetric=False)
+        sums.expect(int(own_diagonal.max()))
+        for own, references in zip(own_layers, self.layers, strict=True):
+            sums.add(own, references)
+        return Block(sums.result(), own_diagonal, self.diagonal)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"diagonal": self.diagonal, **joined("layer", (layer.arrays() for layer in self.layers))}
+
+
+@dataclass(frozen=True)
+class WeightedTable:
+    """weights: (references, classes), for what the table leaves to single references."""
+
+    part: IntersectionPart
+    table: LookupTable
+    weights: Array
+
+    def sums(self, images: Images) -> ClassSums:
+        references, classes = self.weights.shape
+        values, diagonal = np.empty((len(images), classes)), np.empty(len(images), np.int64)
+        for index, image in enumerate(images):
+            bins, counts = count_bins(self.part.layout, image)
+            by_class, by_reference = self.table.look_up(bins, counts, references, self.part.power)
+            values[index] = by_class + row_times(by_reference, self.weights)
+            diagonal[index] = terms_of(counts, self.part.power).sum()
+        return ClassSums(values, diagonal)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"weights": self.weights, **self.table.arrays()}
