@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, TiffImagePlugin
 
 from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.words import Array
-from ssmk_spark.features.decoding.formats import NotAnImageError, check_size, damage_as, format_of
-from ssmk_spark.features.decoding.rasters import Raster, array_raster
+from ssmk_spark.features.decoding.formats import NotAnImageError, check_size, damage_as, format_of, looks_complete
+from ssmk_spark.features.decoding.pixels import row_strips, rows_of, shrunk_size
+from ssmk_spark.features.decoding.rasters import SIDEWAYS, UPSIDE_DOWN, Raster, array_raster
 
 # Each format's reader is called directly. `Image.open` would warn of images that are under our limit, and
 # would know HEIC only after a registration that changes Pillow for the whole process.
@@ -37,6 +38,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_LARGE_PIXELS = 50_000_000
+_PACKED_CHUNKS = (b"zTXt", b"iTXt", b"iCCP")
 _PNG_DEPTH_AT = 24
 _JPEG2000_STREAM, _JPEG2000_DEPTH_AT = b"\xff\x4f\xff\x51", 42
 
@@ -52,7 +55,22 @@ def open_picture(data: bytes) -> ImageFile.ImageFile:
         except Image.DecompressionBombError as error:
             raise UnreadableImageError(f"larger than the limit: {error}") from None
     check_size(image.height, image.width)
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        # Its reader warns of a large image when it allocates it, unless that is done already.
+        stored_size = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+        image.im = Image.new(image.mode, stored_size, None).im
     return image
+
+
+def unread_file(image: Image.Image) -> bytes | None:
+    """The file behind an image that Pillow has opened at its first frame, but not yet decoded."""
+    if not isinstance(image, ImageFile.ImageFile) or not image.tile or image.fp is None or image.tell():
+        return None
+    position = image.fp.tell()
+    image.fp.seek(0)
+    data = image.fp.read()
+    image.fp.seek(position)
+    return data
 
 
 def has_deep_mode(image: Image.Image) -> bool:
@@ -73,21 +91,35 @@ def is_deep(image: ImageFile.ImageFile, data: bytes) -> bool:
     return False
 
 
-def deep_raster(image: ImageFile.ImageFile, data: bytes) -> Raster:
-    """All the bits of a deep file."""
+def is_lighter_as_raster(image: ImageFile.ImageFile, data: bytes, max_side: int | None, colour: bool) -> bool:
+    """Whether a large RGB file is better decoded to an array: that takes 3 bytes a pixel, and Pillow 4."""
+    if image.width * image.height < _LARGE_PIXELS or image.mode != "RGB" or not looks_complete(data):
+        return False
+    if image.format == "JPEG":  # to grey or to a smaller size, Pillow's draft is lighter still
+        return colour and shrunk_size(image.size, max_side) == image.size
+    return image.format == "PNG"
+
+
+def read_raster(image: ImageFile.ImageFile, data: bytes) -> Raster:
+    """All the bits of a deep or large file, decoded without Pillow."""
     import imagecodecs
 
     if image.format == "PNG":
         values = imagecodecs.png_decode(data)
+        for name, chunk in _chunks(data):
+            if name == b"eXIf":  # it may follow the pixels, where Pillow has not looked
+                image.info["exif"] = data[chunk][8:-4]
+    elif image.format == "JPEG":
+        values = imagecodecs.jpeg8_decode(data)
     elif image.format == "JPEG2000":
         values = imagecodecs.jpeg2k_decode(data)
     elif image.mode == "F":
         values = np.asarray(image)
     else:
-        stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-        if stored is None:
+        bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if bgr is None:
             raise UnreadableImageError("damaged image: its pixels cannot be read")
-        values = np.atleast_3d(stored)[:, :, ::-1]
+        values = np.atleast_3d(bgr)[:, :, ::-1]
     return array_raster(values).turned(orientation_of(image))
 
 
@@ -101,15 +133,34 @@ def orientation_of(image: Image.Image) -> int:
     return int(orientation) if orientation in _TURNS else 1
 
 
-def upright(image: Image.Image) -> Image.Image:
-    """The image loaded, and turned as its EXIF says."""
-    image.load()
-    orientation = orientation_of(image)
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+class UprightPicture:
+    """An image loaded, and seen as its EXIF says. Only the rows that are read get turned."""
+
+    def __init__(self, image: Image.Image) -> None:
+        image.load()
+        self._image, self._orientation = image, orientation_of(image)
+        self.size = (image.height, image.width) if self._orientation in SIDEWAYS else image.size
+
+    def rows(self, rows: slice) -> Image.Image:
+        if self._orientation == 1:
+            return rows_of(self._image, rows)
+        width, height = self.size
+        from_far_side = self._orientation in UPSIDE_DOWN
+        start, stop = (height - rows.stop, height - rows.start) if from_far_side else (rows.start, rows.stop)
+        box = (start, 0, stop, width) if self._orientation in SIDEWAYS else (0, start, width, stop)
+        return self._image.crop(box).transpose(_TURNS[self._orientation])
+
+    def array(self) -> Array:
+        """Grey, grey and alpha, RGB or RGBA: (height, width) or (height, width, 2 to 4)."""
+        width, height = self.size
+        first_row = _as_array(self.rows(slice(0, 1)))
+        array = np.empty((height, *first_row.shape[1:]), first_row.dtype)
+        for rows in row_strips(height, width):
+            array[rows] = _as_array(self.rows(rows))
+        return array
 
 
-def picture_array(image: Image.Image) -> Array:
-    """A loaded image as grey, grey and alpha, RGB or RGBA: (height, width) or (height, width, 2 to 4)."""
+def _as_array(image: Image.Image) -> Array:
     if has_deep_mode(image):
         return np.asarray(image)
     if image.mode in ("LA", "La"):
@@ -121,19 +172,18 @@ def picture_array(image: Image.Image) -> Array:
 
 def _without_long_texts(png: bytes) -> bytes:
     """The PNG without the texts and profiles that unpack to more than Pillow accepts."""
-    too_long = [chunk for chunk in _compressed_chunks(png) if _unpacks_too_far(png[chunk])]
+    too_long = [chunk for name, chunk in _chunks(png) if name in _PACKED_CHUNKS and _unpacks_too_far(png[chunk])]
     for chunk in reversed(too_long):
         png = png[: chunk.start] + png[chunk.stop :]
     return png
 
 
-def _compressed_chunks(png: bytes) -> Iterator[slice]:
-    """A chunk is its length, its name, its data and a checksum. All but the data take 4 bytes each."""
+def _chunks(png: bytes) -> Iterator[tuple[bytes, slice]]:
+    """Each chunk's name and place. It holds its length, name, data and checksum; all but the data take 4 bytes."""
     start = 8
     while start < len(png):
         stop = start + 12 + int.from_bytes(png[start : start + 4])
-        if png[start + 4 : start + 8] in (b"zTXt", b"iTXt", b"iCCP"):
-            yield slice(start, stop)
+        yield png[start + 4 : start + 8], slice(start, stop)
         start = stop
 
 

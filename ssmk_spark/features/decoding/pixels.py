@@ -1,6 +1,6 @@
 """The decoder's result, and the last steps to it: a white background, grey or RGB, and the size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,9 +8,14 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 
 _STRIP_PIXELS = 1 << 18
+_REDUCING_GAP = 3  # whole blocks of pixels are averaged only down to this many times the final size
+
+ReadRows = Callable[[slice], Image.Image]
+"""Gives rows of an upright 8-bit picture in any mode, so that no copy of a large one is ever whole."""
 
 
 @dataclass(frozen=True)
@@ -35,34 +40,46 @@ def shrunk_size(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def row_strips(height: int, width: int) -> Iterator[slice]:
-    """Runs of rows that are small enough to copy and convert freely."""
-    rows = max(_STRIP_PIXELS // width, 2)
+def row_strips(height: int, width: int, multiple: int = 1) -> Iterator[slice]:
+    """Runs of rows that are small enough to copy and convert freely. Each starts at a multiple of so many rows."""
+    rows = multiple * ceil_div(max(_STRIP_PIXELS // width, 2), multiple)
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
 
-def picture_pixels(image: Image.Image, max_side: int | None, colour: bool) -> Pixels:
-    """The pixels of a loaded 8-bit picture of any mode."""
-    image = _flattened(image, colour)
-    size = shrunk_size(image.size, max_side)
-    if size != image.size:
-        image = image.resize(size, Image.Resampling.HAMMING, reducing_gap=3)
-    strips = (image.crop((0, rows.start, image.width, rows.stop)) for rows in row_strips(image.height, image.width))
-    return _joined(strips, image.size, colour)
+def read_pixels(read: ReadRows, size: tuple[int, int], max_side: int | None, colour: bool) -> Pixels:
+    """The pixels of a picture of this width and height."""
+    final_size = shrunk_size(size, max_side)
+    if final_size != size:
+        small = _shrunk(read, size, final_size, colour)
+        return read_pixels(partial(rows_of, small), final_size, None, colour)
+    width, height = size
+    grey = np.empty((height, width), np.uint8)
+    rgb = np.empty((height, width, 3), np.uint8) if colour else None
+    for rows in row_strips(height, width):
+        strip = _flattened(read(rows), colour)
+        grey[rows] = np.asarray(_in_mode(strip, "L"))
+        if rgb is not None:
+            rgb[rows] = np.asarray(_in_mode(strip, "RGB"))
+    return Pixels(grey, rgb)
 
 
-def strip_pixels(strips: Iterable[Image.Image], size: tuple[int, int], max_side: int | None, colour: bool) -> Pixels:
-    """The pixels of a picture of this width and height that arrives in strips, from the top."""
-    flat_strips = (_flattened(strip, colour) for strip in strips)
-    if shrunk_size(size, max_side) == size:
-        return _joined(flat_strips, size, colour)
-    whole, top = None, 0
-    for strip in flat_strips:
-        whole = whole or Image.new(strip.mode, size)
-        whole.paste(strip, (0, top))
-        top += strip.height
-    assert whole is not None
-    return picture_pixels(whole, max_side, colour)
+def rows_of(image: Image.Image, rows: slice) -> Image.Image:
+    return image if rows == slice(0, image.height) else image.crop((0, rows.start, image.width, rows.stop))
+
+
+def _shrunk(read: ReadRows, size: tuple[int, int], final_size: tuple[int, int], colour: bool) -> Image.Image:
+    """What Pillow's `resize` gives with a reducing gap, but with its blocks averaged strip by strip."""
+    width, height = size
+    block_width = int(width / final_size[0] / _REDUCING_GAP) or 1
+    block_height = int(height / final_size[1] / _REDUCING_GAP) or 1
+    reduced = None
+    for rows in row_strips(height, width, block_height):
+        strip = _flattened(read(rows), colour).reduce((block_width, block_height))
+        if reduced is None:
+            reduced = Image.new(strip.mode, (strip.width, ceil_div(height, block_height)))
+        reduced.paste(strip, (0, rows.start // block_height))
+    assert reduced is not None
+    return reduced.resize(final_size, Image.Resampling.HAMMING, box=(0, 0, width / block_width, height / block_height))
 
 
 def _flattened(image: Image.Image, colour: bool) -> Image.Image:
@@ -71,20 +88,10 @@ def _flattened(image: Image.Image, colour: bool) -> Image.Image:
         layer = image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    return image.convert("L") if image.mode == "RGB" and not colour else image
+    if image.mode == "L":
+        return image
+    return _in_mode(_in_mode(image, "RGB"), "RGB" if colour else "L")
 
 
-def _joined(strips: Iterable[Image.Image], size: tuple[int, int], colour: bool) -> Pixels:
-    width, height = size
-    grey = np.empty((height, width), np.uint8)
-    rgb = np.empty((height, width, 3), np.uint8) if colour else None
-    top = 0
-    for strip in strips:
-        rows = slice(top, top + strip.height)
-        grey[rows] = np.asarray(strip.convert("L"))
-        if rgb is not None:
-            rgb[rows] = np.asarray(strip.convert("RGB"))
-        top = rows.stop
-    return Pixels(grey, rgb)
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)

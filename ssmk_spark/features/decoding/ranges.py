@@ -20,7 +20,8 @@ _MANY_IMAGES, _MOST_IMAGES = 8, 0.75  # fewer images, and a smaller share of the
 
 # Files do not say how many of their bits are used.
 _USUAL_SCALES = ((0, 1), (-1, 1), (0, 255), (0, 1023), (0, 4095), (0, 16383), (0, 65535))
-_OVERSHOOT = 0.05
+_FILLED_SHARE = 2 / 3
+_OVERSHOOT = 0.05  # resampling leaves values a little beyond black and white
 
 
 class ValueRange(Section):
@@ -112,10 +113,10 @@ def _belongs(image: ValueRange, shared: ValueRange) -> bool:
 
 
 def _own_range(image: ValueRange) -> ValueRange:
-    """A usual scale if the image fills half of it, so that a deep photo keeps its tones; else just its values."""
+    """A usual scale if the image fills most of it, so that a deep photo keeps its tones; else just its values."""
     for black, white in _USUAL_SCALES:
         scale = image.between(black, white)
-        if scale.overhang(image) <= _OVERSHOOT and (image.span > scale.span / 2 or not image.span):
+        if scale.overhang(image) <= _OVERSHOOT and (image.span > _FILLED_SHARE * scale.span or not image.span):
             return scale
     if not image.span:
         return image.between(image.low - abs(image.low), image.high + abs(image.high))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -14,13 +15,29 @@ from ssmk_spark.features.decoding.pixels import row_strips
 MAX_STACKED_BANDS = 16
 """An axis this short, beside two longer ones, is taken to count bands wherever it stands."""
 
+SIDEWAYS, UPSIDE_DOWN = (5, 6, 7, 8), (3, 4, 7, 8)
+"""The EXIF orientations whose rows are stored as columns, and those whose top row is stored last."""
+
+_MIRRORED = (2, 3, 6, 7)
 _HUGE = 1e30  # nothing is measured in such numbers: they mark missing values
 _OPAQUE_VALUES = (1, 255, 1023, 4080, 4095, 16383, 32767, 65280, 65535)
 
 
+class Rows(Protocol):
+    """An array, or a file that decodes only the rows that are asked of it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Raster:
-    values: Array
+    values: Rows
     """(height, width, bands), of any type of number."""
     shown: tuple[int, ...] = (0, 1, 2)
     """Bands, from 0. Three are red, green and blue; of any other number, grey is the mean."""
@@ -39,16 +56,26 @@ class Raster:
         """Width and height."""
         return self.values.shape[1], self.values.shape[0]
 
+    @property
+    def plain_rgb(self) -> Array | None:
+        """The values, if they are an array of 8-bit red, green and blue as they stand."""
+        plain = self.shown == (0, 1, 2) and self.values.shape[2] == 3 and not self.deep and not self.white_is_zero
+        return self.values if plain and isinstance(self.values, np.ndarray) else None
+
     def strips(self) -> Iterator[slice]:
         height, width, bands = self.values.shape
         return row_strips(height, width * bands)
 
     def turned(self, orientation: int) -> "Raster":
         """The raster upright, given its EXIF orientation."""
-        values = self.values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else self.values
-        if orientation in (2, 3, 6, 7):
+        if orientation not in range(2, 9):
+            return self
+        values = self.values[:]
+        if orientation in SIDEWAYS:
+            values = values.swapaxes(0, 1)
+        if orientation in _MIRRORED:
             values = values[:, ::-1]
-        if orientation in (3, 4, 7, 8):
+        if orientation in UPSIDE_DOWN:
             values = values[::-1]
         return replace(self, values=values)
 
@@ -68,8 +95,11 @@ class Raster:
         """Deep data does not say what opaque is. A last band that never reaches a usual value is no alpha at all."""
         if self.alpha is None or not self.deep:
             return self
-        alpha = self.values[:, :, self.alpha]
-        least, most = float(np.fmin.reduce(alpha, axis=None)), float(np.fmax.reduce(alpha, axis=None))
+        least, most = np.inf, -np.inf
+        for rows in self.strips():
+            alpha = self.values[rows][:, :, self.alpha]
+            least = min(least, float(np.fmin.reduce(alpha, axis=None)))
+            most = max(most, float(np.fmax.reduce(alpha, axis=None)))
         if least == most:
             return replace(self, alpha=None)
         if least >= 0 and most in _OPAQUE_VALUES:
@@ -78,7 +108,7 @@ class Raster:
 
     def numbers(self, rows: slice) -> Array:
         """What these rows show, (rows, width, 1 or 3) float64. Missing and wholly transparent values are NaN."""
-        stored = self.values[rows][:, :, self.shown]
+        stored = self._stored(rows)
         numbers = stored.astype(np.float64, order="C")
         if stored.dtype.kind == "f":
             numbers[np.abs(numbers) > _HUGE] = np.nan
@@ -100,7 +130,7 @@ class Raster:
             scaled = (self.numbers(rows) - black) * (255 / (white - black))
             levels = np.rint(np.fmin(np.fmax(scaled, 0), 255)).astype(np.uint8)
         else:
-            levels = self.values[rows].take(self.shown, axis=2)
+            levels = self._stored(rows)
         mode = "L" if levels.shape[2] == 1 else "RGB"
         if self.alpha is not None:
             levels = np.dstack([levels, np.rint(self._opacity(rows) * 255).astype(np.uint8)])
@@ -108,9 +138,13 @@ class Raster:
         picture = Image.frombytes(mode, (levels.shape[1], levels.shape[0]), levels.tobytes())
         return picture if mode.isupper() else picture.convert(mode.upper())
 
+    def _stored(self, rows: slice) -> Array:
+        values = self.values[rows]
+        return values if self.shown == tuple(range(values.shape[2])) else values[:, :, self.shown]
+
     def _opacity(self, rows: slice) -> Array:
         """(rows, width, 1), from 0 to 1."""
-        return np.nan_to_num(self.values[rows, :, self.alpha, None] / self.opaque)
+        return np.nan_to_num(self.values[rows][:, :, self.alpha, None] / self.opaque)
 
 
 def _mean_of_known(numbers: Array) -> Array:

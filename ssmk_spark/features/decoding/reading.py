@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import pictures
-from ssmk_spark.features.decoding.formats import damage_as, format_of, looks_complete
+from ssmk_spark.features.decoding.formats import damage_as, format_of, looks_complete, starts_like_image
 from ssmk_spark.features.decoding.measuring import measure
-from ssmk_spark.features.decoding.pixels import Pixels, picture_pixels, shrunk_size, strip_pixels
+from ssmk_spark.features.decoding.pixels import Pixels, read_pixels, shrunk_size
 from ssmk_spark.features.decoding.ranges import ValueRange, display_range
 from ssmk_spark.features.decoding.rasters import Raster, array_raster
 
@@ -35,7 +36,12 @@ def as_content(image: Any) -> Content:
         return bytes(image)
     with damage_as(UnreadableImageError):
         if isinstance(image, Image.Image):
-            return pictures.picture_array(pictures.upright(image))
+            file = pictures.unread_file(image)
+            if file is not None and starts_like_image(file) and inspect_image(file).deep:
+                return file  # Pillow would drop the low byte of deep colours, and garble some TIFFs
+            return pictures.UprightPicture(image).array()
+        if isinstance(image, np.ma.MaskedArray) and image.dtype != np.uint8:
+            return np.ma.filled(image.astype(np.float64), np.nan)
         return np.asarray(image)
 
 
@@ -61,7 +67,7 @@ def measure_range(content: Content, bands: Sequence[int] | None = None) -> Value
     """The values that a deep image spans in these bands. An 8-bit image has no need of a range."""
     with damage_as(UnreadableImageError):
         image = _open(content)
-    return measure(image.showing(bands)) if isinstance(image, Raster) and image.deep else None
+        return measure(image.showing(bands)) if isinstance(image, Raster) and image.deep else None
 
 
 def decode(
@@ -77,26 +83,31 @@ def decode(
     """
     with damage_as(UnreadableImageError):
         image = _open(content)
-        if isinstance(image, Image.Image):
-            if image.format == "JPEG":  # it decodes faster to grey, and to a half, a quarter or an eighth
-                image.draft("RGB" if colour or bands else "L", shrunk_size(image.size, max_side))
-            image = pictures.upright(image)
-            if bands is None:
-                return picture_pixels(image, max_side, colour)
-            image = array_raster(pictures.picture_array(image))
-    return _raster_pixels(image.showing(bands), max_side, colour, ranges)
+        if isinstance(image, Raster):
+            return _raster_pixels(image.showing(bands), max_side, colour, ranges)
+        assert isinstance(content, bytes)
+        needs_colours = colour or bands is not None
+        if pictures.is_lighter_as_raster(image, content, max_side, needs_colours):
+            return _raster_pixels(pictures.read_raster(image, content).showing(bands), max_side, colour)
+        if image.format == "JPEG":  # it decodes faster to grey, and to a half, a quarter or an eighth
+            image.draft("RGB" if needs_colours else "L", shrunk_size(image.size, max_side))
+        picture = pictures.UprightPicture(image)
+        if bands is not None:
+            return _raster_pixels(array_raster(picture.array()).showing(bands), max_side, colour)
+        return read_pixels(picture.rows, picture.size, max_side, colour)
 
 
-def _raster_pixels(raster: Raster, max_side: int | None, colour: bool, ranges: Sequence[ValueRange]) -> Pixels:
-    black, white = 0.0, 255.0
+def _raster_pixels(raster: Raster, max_side: int | None, colour: bool, ranges: Sequence[ValueRange] = ()) -> Pixels:
+    read = raster.picture
     if raster.deep:
         shown = display_range(measure(raster), ranges)
-        black, white = shown.low, shown.high
-    strips = (raster.picture(rows, black, white) for rows in raster.strips())
-    return strip_pixels(strips, raster.size, max_side, colour)
+        read = partial(raster.picture, black=shown.low, white=shown.high)
+    if colour and raster.plain_rgb is not None and shrunk_size(raster.size, max_side) == raster.size:
+        return Pixels(read_pixels(read, raster.size, None, colour=False).grey, raster.plain_rgb)  # spares a copy
+    return read_pixels(read, raster.size, max_side, colour)
 
 
-def _open(content: Content) -> Image.Image | Raster:
+def _open(content: Content) -> ImageFile.ImageFile | Raster:
     """An 8-bit picture that is yet to be decoded, or else a raster."""
     if not isinstance(content, bytes):
         return array_raster(content)
@@ -104,7 +115,7 @@ def _open(content: Content) -> Image.Image | Raster:
         tiff = _open_tiff(content)
         return pictures.open_picture(content) if tiff.is_picture else tiff.raster()
     picture = pictures.open_picture(content)
-    return pictures.deep_raster(picture, content) if pictures.is_deep(picture, content) else picture
+    return pictures.read_raster(picture, content) if pictures.is_deep(picture, content) else picture
 
 
 def _open_tiff(data: bytes) -> "Tiff":

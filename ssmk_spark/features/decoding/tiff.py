@@ -3,20 +3,23 @@
 import io
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding.formats import MAX_PIXELS, NotAnImageError, check_size, damage_as
-from ssmk_spark.features.decoding.rasters import MAX_STACKED_BANDS, Raster, array_raster
+from ssmk_spark.features.decoding.rasters import MAX_STACKED_BANDS, Raster, Rows, array_raster
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 _MAX_VALUES = 4 * MAX_PIXELS
+_LARGE_BYTES = 1 << 26
 
 
 class Tiff:
@@ -71,25 +74,28 @@ class Tiff:
         shape = self._file.series[0].shape
         return len(shape) == 3 and shape[2] < min(shape[:2]) and math.prod(shape) <= _MAX_VALUES
 
-    def _values(self) -> Array:
+    def _values(self) -> Rows:
         """(height, width, bands). Uncompressed values are not copied out of the file's bytes."""
         page = self._page
         if page.is_final:
             dtype = self._dtype.newbyteorder(self._file.byteorder)
             stored = np.frombuffer(self._data, dtype, page.size, page.dataoffsets[0])
+        elif page.nbytes > _LARGE_BYTES and page.imagedepth == 1:
+            return _PageRows(page, self._data, self._dtype)
         else:
             stored = page.asarray(maxworkers=1, buffersize=1 << 22)
         planes, _depth, height, width, samples = page.shaped
         first_slice = stored.reshape(page.shaped)[:, 0]
         return np.moveaxis(first_slice, 0, 2).reshape(height, width, planes * samples)
 
-    def _as_colours(self, values: Array) -> Raster:
+    def _as_colours(self, values: Rows) -> Raster:
         page, bands = self._page, values.shape[2]
         if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-            return Raster((page.colormap.T >> 8).astype(np.uint8)[values[:, :, 0]])
+            return Raster((page.colormap.T >> 8).astype(np.uint8)[values[:][:, :, 0]])
         if page.photometric == PHOTOMETRIC.SEPARATED and bands >= 4 and values.dtype.kind == "u":
-            paper = np.iinfo(values.dtype).max
-            return Raster((~values[:, :, :3] * (~values[:, :, 3:4] / np.float32(paper))).astype(values.dtype))
+            uninked = ~values[:]  # the paper that each of cyan, magenta, yellow and black leaves bare
+            bare_of_black = uninked[:, :, 3:4] / np.float32(np.iinfo(values.dtype).max)
+            return Raster((uninked[:, :, :3] * bare_of_black).astype(values.dtype))
         if page.photometric not in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
             raise UnreadableImageError("a deep TIFF in colours other than grey, RGB or CMYK: save it as one of those")
         last = page.extrasamples[-1] if page.extrasamples else None
@@ -108,3 +114,44 @@ class Tiff:
             return float(self._page.tags.valueof("GDAL_NODATA"))
         except (TypeError, ValueError):
             return None
+
+
+class _PageRows:
+    """A compressed page as (height, width, bands), decoded one layer of strips or tiles at a time."""
+
+    def __init__(self, page: tifffile.TiffPage, data: bytes, dtype: np.dtype[Any]) -> None:
+        self._page, self._data, self.dtype = page, data, dtype
+        self.shape = (page.imagelength, page.imagewidth, page.samplesperpixel)
+        self._layer_height = page.tilelength or min(page.rowsperstrip, page.imagelength)
+        self._last_index, self._last_layer = -1, np.empty(0, dtype)
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        values = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        for index in range(start // self._layer_height, ceil_div(stop, self._layer_height)):
+            if index != self._last_index:
+                self._last_index, self._last_layer = index, self._layer(index)
+            top = index * self._layer_height
+            part = self._last_layer[max(start - top, 0) : stop - top]
+            values[max(top - start, 0) :][: len(part)] = part
+        return values
+
+    def _layer(self, index: int) -> Array:
+        """The strip, or the tiles side by side, at this place from the top, in all planes."""
+        page, (height, width, bands) = self._page, self.shape
+        planes, layers = page.shaped[0], ceil_div(height, self._layer_height)
+        across = ceil_div(width, page.tilewidth or width)
+        layer_height = min(self._layer_height, height - index * self._layer_height)
+        layer = np.full((layer_height, width, planes, bands // planes), page.nodata, self.dtype)
+        for plane, column in np.ndindex(planes, across):
+            segment = (plane * layers + index) * across + column
+            offset, count = page.dataoffsets[segment], page.databytecounts[segment]
+            if not count:  # a sparse file leaves out the tiles that hold no data
+                continue
+            block, (_, _, _, left, _), _ = page.decode(
+                self._data[offset : offset + count], segment, jpegtables=page.jpegtables
+            )
+            assert block is not None
+            inside = block[0, :layer_height, : width - left]
+            layer[:, left : left + inside.shape[1], plane] = inside
+        return layer.reshape(layer_height, width, bands)
