@@ -187,3 +187,14 @@ def test_the_table_is_never_much_larger_than_the_counts(classes):
     tracemalloc.stop()
     assert sum(array.nbytes for array in arrays.values()) < 2 * kernel.prepare(references).nbytes + weights.nbytes
     assert peak < 20e6
+
+
+@pytest.mark.parametrize("settings", [MIXED, {"pyramid": [1, 4]}, {"name": "linear", "pyramid": [1, 4]}])
+def test_estimates_of_memory_are_of_the_right_size(settings):
+    rng = np.random.default_rng(0)
+    patches = rng.integers(0, 300, (100, 2, 15, 15)).astype(np.uint16)  # in photos, neighbours often share a word
+    images = [tuple(WordGrid(words.repeat(2, axis=0).repeat(2, axis=1)) for words in image) for image in patches]
+    kernel, sizes = kernel_with(**settings), {"images": 100, "points": 100 * 900, "channels": 2}
+    weighted = sum(array.nbytes for array in kernel.weigh(images, np.ones((100, 5))).arrays().values())
+    assert 1 / 3 < kernel.prepared_bytes(**sizes) / kernel.prepare(images).nbytes < 3
+    assert 1 / 3 < kernel.weighted_bytes(**sizes, classes=5) / weighted < 3

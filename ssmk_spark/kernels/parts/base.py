@@ -101,12 +101,10 @@ class Part(ABC):
     def weigh(self, bands: Sequence[Images], weights: Array, normalize: bool) -> Weighted:
         """Attach weights, (references, classes), to the references of all bands.
 
-        With `normalize`, each reference's weights are divided by its `lengths`.
+        With `normalize`, it uses `normalised_weights`; the kernel then divides by the query's own length.
         """
         prepared = [self.prepare(band) for band in bands]
-        if normalize:
-            weights = weights / lengths(np.concatenate([band.diagonal for band in prepared]))[:, None]
-        return WeightedRows(prepared, weights)
+        return WeightedRows(prepared, normalised_weights(weights, prepared) if normalize else weights)
 
     def restore_weighted(self, arrays: Mapping[str, Array]) -> Weighted:
         """The inverse of `Weighted.arrays`."""
@@ -155,3 +153,8 @@ def row_times(row: Array, weights: Array) -> Array:
 def lengths(diagonal: Array) -> Array:
     """sqrt(K(A, A)), or 1 for an image with no points, whose values are all 0."""
     return np.sqrt(np.where(diagonal > 0, diagonal, 1), dtype=np.float64)
+
+
+def normalised_weights(weights: Array, bands: Sequence[Prepared]) -> Array:
+    """Weights, (references, classes), divided by their references' lengths."""
+    return weights / lengths(np.concatenate([band.diagonal for band in bands]))[:, None]

@@ -1,6 +1,7 @@
 """Histogram intersection: K(A, B) = the sum over anchors of min(A's count, B's count) ** power."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,15 @@ from ssmk_spark.kernels.counts import Counts, count_bins, count_layers
 from ssmk_spark.kernels.lookup import LookupTable
 from ssmk_spark.kernels.minima import MinimumSums, terms_of
 from ssmk_spark.kernels.named import joined, separated
-from ssmk_spark.kernels.parts.base import AnchorSumPart, Block, ClassSums, Images, lengths, row_times
+from ssmk_spark.kernels.parts.base import AnchorSumPart, Block, ClassSums, Images, normalised_weights, row_times
 from ssmk_spark.kernels.ragged import ranges
 from ssmk_spark.kernels.shares import by_channel
 
-_COUNT_BYTES_A_POINT = 2  # an entry takes 3 or 4 bytes, and stands for about two points
+# Measured on photos, for each point of each layer. Points share entries, and a table's entries are a little wider.
+_COUNT_BYTES_A_POINT = 1.0
 _TABLE_BYTES_A_POINT = 1.2
+_EVEN_IMAGES_A_CLASS = 25
+"""With more references a class than this, the table is smaller than the counts, by about the root of the ratio."""
 
 
 class IntersectionPart(AnchorSumPart):
@@ -64,29 +68,23 @@ class IntersectionPart(AnchorSumPart):
         return PreparedCounts(self, layers, arrays["diagonal"])
 
     def prepared_bytes(self, images: int, points: int, channels: int) -> int:
-        return _COUNT_BYTES_A_POINT * points * channels * len(self.layout.pyramid)
+        return int(_COUNT_BYTES_A_POINT * points * channels * len(self.layout.pyramid))
 
     def weigh(self, bands: Sequence[Images], weights: Array, normalize: bool) -> "WeightedTable":
-        layers: Iterable[Counts]
-        if len(bands) == 1:
-            prepared = self.prepare(bands[0])
-            layers, diagonal = prepared.layers, prepared.diagonal
-        else:  # counting twice spares holding every layer of every band
-            layers, diagonal = self._layers_across(bands), np.concatenate([self.diagonal(band) for band in bands])
+        # The bands' counts are smaller than their word grids. They are joined one layer at a time.
+        prepared, widths = [self.prepare(band) for band in bands], [len(band) for band in bands]
+        layers = (Counts.side_by_side(layer, widths) for layer in zip(*(band.layers for band in prepared), strict=True))
         if normalize:
-            weights = weights / lengths(diagonal)[:, None]
+            weights = normalised_weights(weights, prepared)
         return WeightedTable(self, LookupTable.of(layers, weights, self.power), weights)
-
-    def _layers_across(self, bands: Sequence[Images]) -> Iterator[Counts]:
-        for layer in zip(*(count_layers(self.layout, band) for band in bands), strict=True):
-            yield Counts.side_by_side(layer, [len(band) for band in bands])
 
     def restore_weighted(self, arrays: Mapping[str, Array]) -> "WeightedTable":
         return WeightedTable(self, LookupTable.from_arrays(arrays), arrays["weights"])
 
     def weighted_bytes(self, images: int, points: int, channels: int, classes: int) -> int:
         table = _TABLE_BYTES_A_POINT * points * channels * len(self.layout.pyramid)
-        return int(table) + images * classes * np.dtype(np.float64).itemsize
+        saving = math.sqrt(max(1, images / (classes * _EVEN_IMAGES_A_CLASS)))
+        return int(table / saving) + images * classes * np.dtype(np.float64).itemsize
 
 
 def _self_sums(layer: Counts, images: int, power: float) -> Array:
