@@ -4,21 +4,18 @@ import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.features.decoding.ranges import ValueRange
+from ssmk_spark.features.decoding.ranges import COPY_SCALES, ValueRange
 from ssmk_spark.features.decoding.rasters import Raster
 
 _SAMPLED_STRIPS = 4
 _TAIL_SHARE = 0.005  # of the values at either end are not the image's bulk
 _FEW_PIXELS = 8
-_TAIL_SPANS = 3  # beside a picture, what lies farther from its bulk is cut off
+_TAIL_SPANS = 15  # what lies farther from a picture's bulk is cut off, which leaves the bulk 16 grey levels
 _PEAK_SPANS = 0.25  # single pixels count if they reach no farther beyond the rest
 
 _NO_DATA_VALUES = (-999_999, -99_999, -32_768, -32_767, -9999, -999, -(2**31), -(2**31) + 1)
 _FILL_VALUES = (0, 9999, 32_767, 65_535, 2**31 - 1, 2**32 - 1)  # these may as well be a dark ground, or saturated
 
-# Black and white in the usual deep copies of an 8-bit photo, coarsest first.
-_COPY_SCALES = ((0, 65535), (0, 65280), (0, 16383), (0, 16320), (0, 4095), (0, 4080), (0, 1023), (0, 1020))
-_FLOAT_COPY_SCALES = ((-1, 1), (0, 1))
 _COPY_ROUNDING = 0.13  # in grey levels: half a step of 10 bits
 _COPY_LEVELS = 8  # fewer values could fall on whole grey levels by chance
 
@@ -113,18 +110,29 @@ def _extent(numbers: Array, known: Array) -> tuple[float, float, bool]:
         if low == high:
             return float(known[0]), float(known[-1]), blank
     else:
-        near = (numbers >= bulk_low - _TAIL_SPANS * span) & (numbers <= bulk_high + _TAIL_SPANS * span)
-        darkest, brightest = _spot_extremes(np.where(near, numbers, np.nan))
-        low, high, blank = min(darkest, bulk_low), max(brightest, bulk_high), False
+        low = bulk_low - _tail_length(bulk_low - _reached_by_squares(numbers, np.maximum), span)
+        high = bulk_high + _tail_length(_reached_by_squares(numbers, np.minimum) - bulk_high, span)
+        blank = False
     margin = _PEAK_SPANS * (high - low)
     counted = known[(known >= low - margin) & (known <= high + margin)]
     return float(counted[0]), float(counted[-1]), blank
 
 
+def _tail_length(beyond: Array, span: float) -> float:
+    """How far a picture's range reaches past its bulk, given how far each square of pixels does.
+
+    Real spots fade out through many values. A block of hot pixels has one or a few, and is cut off.
+    """
+    tail = np.unique(beyond[(beyond > 0) & (beyond <= _TAIL_SPANS * span)])
+    near = tail[tail <= _PEAK_SPANS * span]
+    fades_out = tail.size - near.size > _FEW_PIXELS
+    return float((tail if fades_out else near).max(initial=0))
+
+
 def _photo_scale(known: Array, low: float, high: float, dtype: np.dtype) -> tuple[float, float] | None:
     """Black and white of the 8-bit photo that this is a copy of, if its values all fall on that photo's levels."""
     values = np.unique(known)
-    scales = [*_COPY_SCALES, *(_FLOAT_COPY_SCALES if dtype.kind == "f" else ())]
+    scales = [(black, white) for black, white in COPY_SCALES if white > 1 or dtype.kind == "f"]
     if dtype.itemsize > 2 and high >= 2 * _COPY_LEVELS:
         scales.insert(0, (0, 255))  # in 16 bits, small whole numbers are rather an instrument's counts
     for black, white in scales:

@@ -14,9 +14,13 @@ import numpy as np
 from ssmk_spark.core.settings import Section
 
 _FLAT_LEVELS = 4  # a picture that is left with fewer grey levels is lost
+_FEW_COUNTS = 64  # no instrument gives a well exposed picture in fewer whole numbers
 _WIDEST_LEVELS = 8  # a range that leaves fewer to even its widest image joins things that lie far apart
 _STRAY_SHARE = 0.05  # of a set's images, at either end, do not decide its range
 _MANY_IMAGES, _MOST_IMAGES = 8, 0.75  # fewer images, and a smaller share of the set, are odd ones out
+
+COPY_SCALES = (*((0, white) for white in (65535, 65280, 16383, 16320, 4095, 4080, 1023, 1020)), (-1, 1), (0, 1))
+"""Black and white in the usual deep copies of an 8-bit photo, coarsest first."""
 
 # Files do not say how many of their bits are used.
 _USUAL_SCALES = ((0, 1), (-1, 1), (0, 255), (0, 1023), (0, 4095), (0, 16383), (0, 65535))
@@ -48,7 +52,9 @@ class ValueRange(Section):
         return ValueRange(number_type=self.number_type, bands=self.bands, low=low, high=high)
 
     def flattens(self, image: "ValueRange") -> bool:
-        return not image.blank and 255 * image.span < _FLAT_LEVELS * self.span
+        """Whether a picture would be lost in this range. A blank or barely exposed frame has none to lose."""
+        barely_exposed = image.number_type != "float" and image.span < _FEW_COUNTS
+        return not image.blank and not barely_exposed and 255 * image.span < _FLAT_LEVELS * self.span
 
     def overhang(self, image: "ValueRange") -> float:
         """How far the image's values reach beyond this range, in spans of it."""
@@ -114,6 +120,8 @@ def _belongs(image: ValueRange, shared: ValueRange) -> bool:
 
 def _own_range(image: ValueRange) -> ValueRange:
     """A usual scale if the image fills most of it, so that a deep photo keeps its tones; else just its values."""
+    if (image.low, image.high) in COPY_SCALES:
+        return image
     for black, white in _USUAL_SCALES:
         scale = image.between(black, white)
         if scale.overhang(image) <= _OVERSHOOT and (image.span > _FILLED_SHARE * scale.span or not image.span):

@@ -46,6 +46,8 @@ class Tiff:
     @property
     def complete(self) -> bool:
         """Whether all the page's strips or tiles lie within the file."""
+        if self._is_array_by_rows():
+            return False  # the image has more pages than this one
         ends = [
             offset + count for offset, count in zip(self._page.dataoffsets, self._page.databytecounts, strict=False)
         ]
