@@ -1,10 +1,9 @@
-"""What the exact fit and the landmark fit share: their result, their progress, and the choice of C."""
+"""What the exact fit and the landmark fit share: their result, their folds and their progress."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ssmk_spark.core.words import Array
-from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
 from ssmk_spark.learning.weights import SvmWeights
 
 FOLDS = 4
@@ -32,10 +31,3 @@ class Fit:
 def part_of(progress: Progress, start: float, end: float) -> Progress:
     """The progress of a step that takes the whole from `start` to `end`."""
     return lambda share: progress(min(end, start + share * (end - start)))
-
-
-def best_candidate(labels: Array, values: Array) -> int:
-    """Which C's held-out values, (candidates, images, classes), name these labels best. With no image, the middle."""
-    if not len(labels):
-        return len(values) // 2
-    return middle_best([mean_class_accuracy(labels, each.argmax(axis=1)) for each in values])

@@ -1,25 +1,50 @@
 """A linear SVM on Nystrom features, for training sets whose whole Gram matrix would not fit.
 
-With landmarks L and K(L, L) = U diag(e) U', an image's features are K(x, L) U diag(e) ** -0.5 over
-the positive eigenvalues. The features are never stored: the solver works on K(images, L) through
-that map. It minimises |w|^2 / 2 + C * squared hinge for all classes at once with L-BFGS, in
-coordinates that make the features' covariance round.
+With landmarks L and K(L, L) = U diag(e) U', an image's features are K(x, L) U diag(e) ** -0.5 over the positive
+eigenvalues. They take the place of K(images, L) in memory, and `linear` fits a squared hinge to them.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.settings import SvmSettings
+from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning.conditioning import diagonal_excess, feature_variance
-from ssmk_spark.learning.fitting import CHOOSING_IMAGES, Fit, Progress, best_candidate
-from ssmk_spark.learning.splits import folds
+from ssmk_spark.learning.fitting import CHOOSING_IMAGES, FOLDS, Fit, Progress, part_of
+from ssmk_spark.learning.linear import LinearSvms, sweep_until
+from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
+from ssmk_spark.learning.splits import Split, balanced, folds
 from ssmk_spark.learning.weights import SvmWeights
 
-ITERATIONS = 40
-_CHUNK = 2048
+_C_SCALE = 0.01
+"""The squared hinge of many images binds far harder than the hinge of the exact fit."""
+
+# Relative duality gaps. They are summed during a sweep, so the gap after it is several times smaller.
+_FINAL_GAP = 0.005
+_FINAL_GAP_OF_MANY = 0.1  # for more classes than one solver takes, where a sweep is seconds of work
+_TRIAL_GAP = 0.05
+_FOLD_GAP = 0.2
+_UNCONVERGED_GAP = 0.2
+_MOST_SWEEPS = 100
+
+# C is chosen in a trial on a part of the problem.
+_TRIAL_CLASSES = 128
+_TRIAL_IMAGES = 20_000
+_TRIAL_SWEEPS = 8
+_SLOW_HANDICAP = 0.01
+"""A C that does not converge within the trial takes many times as long, so it must be this much more accurate."""
+
+_CLASSES_A_SOLVER = 512
+_CHUNK_IMAGES = 2048
+_SMALLEST_EIGENVALUE = 1e-7
+"""As a share of the largest. Smaller ones are the rounding of float32."""
+
+# Roughly how much of the work is done after each step, for the progress.
+_AFTER_DIAGONAL, _AFTER_MAP, _AFTER_FEATURES, _AFTER_TRIAL = 0.02, 0.15, 0.25, 0.35
 
 
 def fit_landmark_svm(
@@ -34,85 +59,127 @@ def fit_landmark_svm(
     held_out_values: bool = True,
     choosing_images: int = CHOOSING_IMAGES,
 ) -> Fit:
-    """rows is K(images, landmarks) as float32 and is overwritten; landmarks indexes its rows."""
-    inner = rows[landmarks].astype(np.float64)
-    if settings.diagonal:
-        inner[np.diag_indices(len(inner))] -= settings.diagonal * diagonal_excess(inner)
-        rows[landmarks] = inner
-    scale = feature_variance(inner)
-    mean = rows.mean(axis=0, dtype=np.float64)
-    rows -= mean.astype(np.float32)
-    values, vectors = np.linalg.eigh(inner)
-    positive = values > 1e-7 * max(values[-1], 1e-30)
-    to_features = (vectors[:, positive] / np.sqrt(values[positive] * scale)).astype(np.float32)
-    del inner, vectors
+    """rows is K(images, landmarks) as float32 and is overwritten; landmarks indexes its rows.
 
-    with ThreadPoolExecutor(threads) as pool:
-        solver = _Solver(rows, labels, to_features, pool)
-        candidates = sorted(settings.c)
-        test, values = np.empty(0, np.int64), np.empty((len(candidates), 0, int(labels.max()) + 1))
-        if len(candidates) > 1 or held_out_values:
-            some = np.arange(0, len(rows), ceil_div(len(rows), max(choosing_images, 20_000)))
-            held_out = folds(labels[some], groups[some], 4) == 0
-            train, test = some[~held_out], some[held_out]
-            # The loss is a sum, so C grows to make up for the images left out.
-            machines = (solver.fit(train, c * len(rows) / max(len(train), 1), ITERATIONS // 2) for c in candidates)
-            values = np.stack([rows[test] @ m.weights.astype(np.float32) + m.bias for m in machines])
-        best = best_candidate(labels[test], values)
-        progress(0.5)
-        machine = solver.fit(np.arange(len(rows)), candidates[best], ITERATIONS)
+    At most `choosing_images` get held-out values, and none if `held_out_values` is False.
+    """
+    splits = _held_out_splits(labels, groups, choosing_images if held_out_values else 0)
+    progress(0.0)
+    with one_thread(), ThreadPoolExecutor(threads) as pool:
+        to_features = _feature_map(rows, landmarks, settings.diagonal, part_of(progress, 0.0, _AFTER_DIAGONAL))
+        mean = rows.mean(axis=0, dtype=np.float64)
+        features = _replace_by_features(rows, mean, to_features, pool, part_of(progress, _AFTER_MAP, _AFTER_FEATURES))
+        c = _choose_c(features, labels, groups, settings.c, pool, part_of(progress, _AFTER_FEATURES, _AFTER_TRIAL))
+
+        solvers, values = _fit_classes(features, labels, c, splits, pool, part_of(progress, _AFTER_TRIAL, 1.0))
+        weights = np.hstack(list(pool.map(lambda solver: to_features @ solver.weights, solvers)), dtype=np.float64)
+        bias = np.concatenate([solver.bias for solver in solvers]) - mean @ weights
+    unconverged = sum(int((solver.gaps > _UNCONVERGED_GAP).sum()) for solver in solvers)
     progress(1.0)
-    svm = SvmWeights(machine.weights, machine.bias - mean @ machine.weights, candidates[best])
-    return Fit(svm, 0, test, values[best])
+    held_out = np.array([image for split in splits for image in split.test], np.int64)
+    return Fit(SvmWeights(weights, bias, c), unconverged, np.sort(held_out), values[np.argsort(held_out)])
 
 
-class _Solver:
-    """Chunks go to threads and are summed in order, so the result does not depend on the cores."""
-
-    def __init__(self, rows: Array, labels: Array, to_features: Array, pool: ThreadPoolExecutor) -> None:
-        self._rows, self._labels, self._pool = rows, labels, pool
-        self._classes = int(labels.max()) + 1
-        sample = np.arange(0, len(rows), max(1, len(rows) // (3 * rows.shape[1])))
-        covariance = np.zeros((to_features.shape[1],) * 2, np.float32)
-        for features in pool.map(lambda chunk: rows[chunk] @ to_features, _chunks(sample)):
-            covariance += features.T @ features
-        variances, axes = np.linalg.eigh(covariance / len(sample))
-        self._variances = np.maximum(variances, 0)[:, None].astype(np.float64)
-        self._to_axes = to_features @ axes
-
-    def fit(self, images: Array, c: float, iterations: int) -> SvmWeights:
-        from scipy.optimize import minimize
-
-        c /= 100  # the squared hinge of many images binds far harder than the hinge of the exact fit
-        # About a tenth of the images lie inside a class's margin, which sets the curvature.
-        curvature = 0.2 * c * len(images)
-        steps = 1 / np.sqrt(1 + curvature * np.vstack([self._variances, 1]))
-
-        def machine(point: Array) -> tuple[Array, Array, Array]:
-            values = point.reshape(-1, self._classes) * steps
-            return values[:-1], self._to_axes @ values[:-1].astype(np.float32), values[-1] - 1
-
-        def objective(point: Array) -> tuple[float, Array]:
-            w, weights, bias = machine(point)
-            loss, by_weight, by_bias = 0.0, np.zeros_like(weights), np.zeros_like(bias)
-            for part in self._pool.map(lambda chunk: self._hinge(chunk, weights, bias), _chunks(images)):
-                loss, by_weight, by_bias = loss + part[0], by_weight + part[1], by_bias + part[2]
-            gradient = np.vstack([w + 2 * c * (self._to_axes.T @ by_weight), 2 * c * by_bias]) * steps
-            return float((w**2).sum() / 2 + c * loss), gradient.ravel()
-
-        start = np.zeros(len(steps) * self._classes)
-        options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": 1e-6}
-        _, weights, bias = machine(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
-        return SvmWeights(weights.astype(np.float64), bias, c)
-
-    def _hinge(self, chunk: Array, weights: Array, bias: Array) -> tuple[float, Array, Array]:
-        whole = chunk[-1] - chunk[0] + 1 == len(chunk)
-        rows = self._rows[chunk[0] : chunk[-1] + 1] if whole else self._rows[chunk]
-        signs = np.where(self._labels[chunk, None] == np.arange(self._classes), np.float32(1), np.float32(-1))
-        shortfall = np.maximum(0, 1 - signs * (rows @ weights + bias.astype(np.float32)))
-        slope = -signs * shortfall
-        return (float(np.square(shortfall).sum(dtype=np.float64)), rows.T @ slope, slope.sum(axis=0, dtype=np.float64))
+def _fit_classes(
+    features: Array, labels: Array, c: float, splits: Sequence[Split], pool: ThreadPoolExecutor, progress: Progress
+) -> tuple[list[LinearSvms], Array]:
+    """The solvers fitted on all images, and the values of each split's test images in turn, (images, classes)."""
+    images, classes = np.arange(len(labels)), np.arange(labels.max() + 1)
+    batches = np.array_split(classes, ceil_div(len(classes), _CLASSES_A_SOLVER))
+    step = 1 / (len(splits) + 1)
+    solvers: list[LinearSvms] = []
+    values = [np.empty((0, len(classes)))]
+    for number, split in enumerate(splits):
+        solvers.clear()  # frees the last fold's memory first
+        solvers += [LinearSvms(features, labels, batch, c * _C_SCALE, split.train) for batch in batches]
+        sweep_until(solvers, _FOLD_GAP, _MOST_SWEEPS, pool, part_of(progress, number * step, (number + 1) * step))
+        values.append(np.hstack([solver.decide(split.test) for solver in solvers]))
+    if splits:  # going on from the last fold saves most of the final fit's sweeps
+        for solver in solvers:
+            solver.add(np.setdiff1d(images, splits[-1].train))
+    else:
+        solvers = [LinearSvms(features, labels, batch, c * _C_SCALE, images) for batch in batches]
+    gap = _FINAL_GAP if len(batches) == 1 else _FINAL_GAP_OF_MANY
+    sweep_until(solvers, gap, _MOST_SWEEPS, pool, part_of(progress, len(splits) * step, 1.0))
+    return solvers, np.concatenate(values)
 
 
-def _chunks(indices: Array) -> list[Array]:
-    return [indices[start : start + _CHUNK] for start in range(0, len(indices), _CHUNK)]
+def _feature_map(rows: Array, landmarks: Array, diagonal: float, progress: Progress) -> Array:
+    """(landmarks, dimensions): from kernel values to features of unit variance. Lowers the diagonal in `rows`."""
+    from scipy.linalg import eigh
+
+    inner = rows[landmarks].astype(np.float64)
+    if diagonal:
+        inner[np.diag_indices(len(inner))] -= diagonal * diagonal_excess(inner, progress)
+        rows[landmarks, np.arange(len(landmarks))] = inner.diagonal()
+    scale = feature_variance(inner)
+    eigenvalues, eigenvectors = eigh(inner.T, overwrite_a=True, check_finite=False, driver="evd")
+    positive = eigenvalues > _SMALLEST_EIGENVALUE * max(eigenvalues[-1], 1e-30)
+    return (eigenvectors[:, positive] / np.sqrt(eigenvalues[positive] * scale)).astype(np.float32)
+
+
+def _replace_by_features(
+    rows: Array, mean: Array, to_features: Array, pool: ThreadPoolExecutor, progress: Progress
+) -> Array:
+    """(images, dimensions): the centred features, written over the first columns of `rows`."""
+    features = rows[:, : to_features.shape[1]]
+
+    def replace(start: int) -> None:
+        chunk = slice(start, start + _CHUNK_IMAGES)
+        rows[chunk] -= mean.astype(np.float32)
+        features[chunk] = rows[chunk] @ to_features
+
+    starts = range(0, len(rows), _CHUNK_IMAGES)
+    for done, _ in enumerate(pool.map(replace, starts), 1):
+        progress(done / len(starts))
+    return features
+
+
+def _held_out_splits(labels: Array, groups: Array, most: int) -> list[Split]:
+    """As few folds as hold out `most` images. Each trains on every leakage group that it does not test."""
+    fold = folds(labels, groups, FOLDS)
+    splits = []
+    for number in range(FOLDS):
+        test = balanced(np.flatnonzero(fold == number), labels, most)
+        train = np.flatnonzero(~np.isin(groups, groups[test]))
+        if len(test) and len(train):
+            splits.append(Split(train, test))
+            most -= len(test)
+    return splits
+
+
+def _choose_c(
+    features: Array,
+    labels: Array,
+    groups: Array,
+    candidates: Sequence[float],
+    pool: ThreadPoolExecutor,
+    progress: Progress,
+) -> float:
+    """Train some classes against a sample of all images, and see which C tells their held-out images apart best."""
+    candidates = sorted(candidates)
+    classes = np.arange(0, labels.max() + 1, ceil_div(int(labels.max()) + 1, _TRIAL_CLASSES))
+    splits = _trial_splits(labels, groups, classes) if len(candidates) > 1 else []
+    if not splits:
+        return candidates[len(candidates) // 2]
+    guesses, slow = [], np.zeros(len(candidates), bool)
+    for number, split in enumerate(splits):
+        solvers = [LinearSvms(features, labels, classes, c * _C_SCALE, split.train) for c in candidates]
+        split_progress = part_of(progress, number / len(splits), (number + 1) / len(splits))
+        sweep_until(solvers, _TRIAL_GAP, _TRIAL_SWEEPS, pool, split_progress)
+        guesses.append([classes[solver.decide(split.test).argmax(axis=1)] for solver in solvers])
+        slow |= [solver.gaps.max() > _TRIAL_GAP for solver in solvers]
+    truth = np.concatenate([labels[split.test] for split in splits])
+    scores = np.array([mean_class_accuracy(truth, guessed) for guessed in np.hstack(guesses)])
+    return candidates[middle_best(scores - _SLOW_HANDICAP * slow)]
+
+
+def _trial_splits(labels: Array, groups: Array, classes: Array) -> list[Split]:
+    """Folds of these classes' images, with other classes' to fill up the training side. A large set gets one fold."""
+    on_trial = np.isin(labels, classes)
+    sample = balanced(np.flatnonzero(on_trial), labels, _TRIAL_IMAGES)
+    everything = np.union1d(sample, balanced(np.flatnonzero(~on_trial), labels, _TRIAL_IMAGES - len(sample)))
+    fold = folds(labels[sample], groups[sample], FOLDS)
+    tests = [sample[fold == number] for number in range(min(FOLDS, _TRIAL_IMAGES // len(everything)))]
+    splits = [Split(everything[~np.isin(groups[everything], groups[test])], test) for test in tests]
+    return [split for split in splits if len(split.train) and len(split.test)]

@@ -9,8 +9,9 @@ from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning.conditioning import diagonal_excess, feature_variance
 from ssmk_spark.learning.crossvalidation import cross_validate
-from ssmk_spark.learning.fitting import CHOOSING_IMAGES, Fit, Progress, best_candidate, part_of
+from ssmk_spark.learning.fitting import CHOOSING_IMAGES, Fit, Progress, part_of
 from ssmk_spark.learning.libsvm import fit_class
+from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
 from ssmk_spark.learning.splits import balanced
 from ssmk_spark.learning.weights import SvmWeights
 
@@ -34,6 +35,7 @@ def fit_svm(
 
     The folds hold at most `choosing_images`. They are skipped if there is one C and `held_out_values` is False.
     """
+    gram = np.ascontiguousarray(gram, np.float64)
     candidates = sorted(settings.c)
     needs_folds = held_out_values or len(candidates) > 1
     choosing = balanced(np.arange(len(labels)), labels, choosing_images if needs_folds else 0)
@@ -44,7 +46,7 @@ def fit_svm(
         held_out, values = cross_validate(
             gram, labels, groups, choosing, candidates, pool, part_of(progress, _CONDITIONING_SHARE, folds_end)
         )
-        best = best_candidate(labels[held_out], values)
+        best = _best_candidate(labels[held_out], values)
         svm, unconverged = _fit_classes(gram, labels, candidates[best], pool, part_of(progress, folds_end, 1.0))
     progress(1.0)
     return Fit(SvmWeights(svm.weights / scale, svm.bias, svm.c), unconverged, held_out, values[best].copy())
@@ -72,3 +74,10 @@ def _fit_classes(
         unconverged += not fitted.converged
         progress((label + 1) / classes)
     return SvmWeights(weights, bias, c), unconverged
+
+
+def _best_candidate(labels: Array, values: Array) -> int:
+    """Which C's held-out values, (candidates, images, classes), name these labels best. With no image, the middle."""
+    if not len(labels):
+        return len(values) // 2
+    return middle_best([mean_class_accuracy(labels, each.argmax(axis=1)) for each in values])
