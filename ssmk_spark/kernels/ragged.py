@@ -1,9 +1,11 @@
 """Index arithmetic on arrays that hold runs of different lengths."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 
 _LOOKUP_SPACE = 1 << 21
@@ -28,6 +30,24 @@ def ranks(lengths: Array) -> Array:
     return ranges(np.zeros_like(lengths), lengths)
 
 
+def joined(values: Array, starts: Array, stops: Array) -> Array:
+    """The concatenation of values[start:stop], for parts that are not tiny."""
+    parts = [values[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+    return np.concatenate([values[:0], *parts])
+
+
+def inverse(order: Array) -> Array:
+    """Where a permutation has put each element."""
+    return one_of_each(order, len(order))
+
+
+def one_of_each(ids: Array, count: int) -> Array:
+    """For each id in range(count), a place where it occurs."""
+    places = np.empty(count, np.intp)
+    places[ids] = np.arange(len(ids))
+    return places
+
+
 def longer_than(lengths: Array) -> Array:
     """Entry k counts the runs with more than k elements."""
     return np.cumsum(np.bincount(lengths)[:0:-1])[::-1]
@@ -44,6 +64,13 @@ def batches(sizes: Array, budget: float) -> Iterator[slice]:
         start = stop
 
 
+def even_slices(start: int, stop: int, most: int) -> list[slice]:
+    """The fewest slices of at most this length that cover a range, about equally long."""
+    parts = ceil_div(stop - start, most)
+    bounds = [start + (stop - start) * part // parts for part in range(parts)]
+    return [slice(*ends) for ends in pairwise([*bounds, stop])]
+
+
 def stable_order(keys: Array) -> tuple[Array, Array]:
     """A stable argsort of non-negative integers, and the sorted keys.
 
@@ -54,7 +81,7 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
     if bits > 63:
         order = np.argsort(keys, kind="stable")
         return order, keys[order]
-    packed: Array = keys.astype(np.int32 if bits < 32 else np.int64)
+    packed: Array = keys.astype(np.uint32 if bits <= 32 else np.int64)
     packed <<= shift
     packed |= np.arange(len(keys), dtype=packed.dtype)
     packed.sort()

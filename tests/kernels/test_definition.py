@@ -9,15 +9,29 @@ from rapidfuzz.distance import Levenshtein
 
 from ssmk_spark import InputError, ssmk_kernel
 from ssmk_spark.core import memory
-from ssmk_spark.kernels.strings import engine
+from ssmk_spark.kernels.strings import costs, engine, lanes, scan, tiles
+from ssmk_spark.kernels.strings.costs import Method
 from ssmk_spark.kernels.strings.patterns import patterns
 from tests.helpers import defined_matrix, random_grids
 
+_METHODS = [(0, None), (4, Method.INDEX), *product((4, 8), (Method.LANES, Method.SCAN, Method.PAIRS))]
 
-@pytest.fixture(params=[(0, 0), (4, 0), (8, 0), (8, 3000), (8, 100_000)], ids=str)
+
+def force(monkeypatch, method):
+    """Send every anchor through one method, except those with too many pairs to list."""
+    cheapest = costs.cheapest
+
+    def forced(rows, columns, *more):
+        fits = (method != Method.PAIRS) | (rows.strings * columns.strings <= costs.MOST_PAIRS)
+        return np.where(fits, method, cheapest(rows, columns, *more))
+
+    monkeypatch.setattr(costs, "cheapest", forced)
+
+
+@pytest.fixture(params=_METHODS, ids=lambda param: f"{param[0]}-{getattr(param[1], 'name', 'COUNTS')}")
 def neighbors(request, monkeypatch):
-    """With 8 neighbours: through lanes, through the flat list of pairs, and through both."""
-    monkeypatch.setattr(engine, "_FLAT_PAIRS", request.param[1])
+    """Each number of neighbours, through each method that can match it."""
+    force(monkeypatch, request.param[1])
     return request.param[0]
 
 
@@ -76,13 +90,13 @@ def test_a_large_grid_of_one_word(neighbors, count):
     assert result.tolist() == [[(neighbors + 1) * large.size, (neighbors + 1) * small.size] * count] * count
 
 
-def test_a_pair_of_huge_grids_goes_through_the_index(monkeypatch):
-    first, second = np.random.default_rng(5).integers(0, 9, (2, 1, 120, 120))
-    with monkeypatch.context() as patch:
-        patch.setattr(engine, "_INDEX_VISITS", 10**9)
-        scanned = ssmk_kernel(first, second)
-    monkeypatch.delattr(engine.scan, "matches")
-    assert ssmk_kernel(first, second) == scanned
+def test_runs_of_thousands_of_strings(monkeypatch):
+    first, second = np.random.default_rng(5).integers(0, 6, (2, 1, 100, 100))
+    values = set()
+    for method in (Method.INDEX, Method.LANES, Method.SCAN):
+        force(monkeypatch, method)
+        values.add(ssmk_kernel(first, second).item())
+    assert len(values) == 1
 
 
 def test_nothing_to_match(neighbors):
@@ -100,7 +114,10 @@ def test_bands_and_tiles_change_nothing(neighbors, monkeypatch):
     expected = defined_matrix(grids, grids, neighbors)
     monkeypatch.setattr(memory, "BAND_IMAGES", 15)
     monkeypatch.setattr(engine, "_BATCH_STRINGS", 10)
-    monkeypatch.setattr(engine, "_TILE_BYTES", 60_000)
+    monkeypatch.setattr(tiles, "TILE_BYTES", 60_000)
+    monkeypatch.setattr(lanes, "_SCORE_BYTES", 700)
+    monkeypatch.setattr(lanes, "_REGISTER_BYTES", {4: 400, 8: 400})
+    monkeypatch.setattr(scan, "_CHUNK_STRINGS", 100)
     assert np.array_equal(ssmk_kernel(grids, neighbors=neighbors), expected)
     assert np.array_equal(ssmk_kernel(grids[:33], grids, neighbors), expected[:33])
 

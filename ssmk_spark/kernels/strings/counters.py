@@ -7,51 +7,76 @@ In a row of W bytes, column c is bit c // W of byte c % W. That order makes unpa
 import numpy as np
 
 from ssmk_spark.core.words import Array
+from ssmk_spark.kernels.strings.scratch import Scratch
+
+DIGITS = 8
+_EVERY_BYTE = 0x0101010101010101
 
 
 class Counters:
-    """rows x (64 * words) counters that reach 255."""
+    """rows x (64 * words) counters in the given planes, (DIGITS, rows, words) uint64. No sum may exceed `largest`."""
 
-    def __init__(self, rows: int, words: int) -> None:
-        self._planes = np.zeros((8, rows, words), np.uint64)
-        self._waiting: list[Array | None] = [None] * 8
+    def __init__(self, planes: Array, largest: int, scratch: Scratch) -> None:
+        planes.view(np.uint8).fill(0)
+        self._planes = planes
+        self._digits = largest.bit_length()
+        self._idle = list(scratch.empty("addends", (DIGITS + 1, *planes.shape[1:]), np.uint64))
+        self._waiting: dict[int, tuple[Array, int]] = {}  # for a digit: an addend, and how many rows it has
 
-    def add(self, bits: Array, digit: int) -> None:
-        """Add bits << digit to the first len(bits) rows. `bits` is used up.
+    def add(self, table: Array, chosen: Array, digit: int) -> None:
+        """Add table[chosen] << digit to the first len(chosen) rows. No call may have more rows than the one before."""
+        bits = self._idle.pop()
+        table.take(chosen, axis=0, out=bits[: len(chosen)], mode="clip")
+        self._carry(bits, len(chosen), digit)
 
-        Addends wait in pairs, because a full adder takes two of them for the price of one carry.
-        """
-        while digit < 8:
-            other, self._waiting[digit] = self._waiting[digit], None
-            if other is None:
-                self._waiting[digit] = bits
-                return
-            if len(other) < len(bits):
-                other, bits = bits, other
-            plane = self._planes[digit, : len(other)]
-            carry = plane & other
-            plane ^= other
-            shared = plane[: len(bits)]
-            carry[: len(bits)] |= np.bitwise_and(shared, bits, out=other[: len(bits)])
-            shared ^= bits
-            bits, digit = carry, digit + 1
+    def _carry(self, bits: Array, rows: int, digit: int) -> None:
+        """Addends wait in pairs, because a full adder takes two of them for the price of one carry."""
+        while digit in self._waiting:
+            earlier, earlier_rows = self._waiting.pop(digit)
+            if rows < earlier_rows:
+                bits[rows:earlier_rows] = 0
+            _full_adder(self._planes[digit, :earlier_rows], earlier[:earlier_rows], bits[:earlier_rows])
+            self._idle.append(bits)
+            bits, rows, digit = earlier, earlier_rows, digit + 1
+        if digit < self._digits:
+            self._waiting[digit] = bits, rows
+        else:
+            self._idle.append(bits)
 
-    def unpack(self, out: Array) -> None:
-        """Write the counts into (rows, 64 * words) uint8. The counters are used up."""
-        planes = self._planes
-        for digit in range(8):
-            if (bits := self._waiting[digit]) is not None:
-                plane = planes[digit, : len(bits)]
-                self.add(plane & bits, digit + 1)
-                plane ^= bits
-        # Three rounds of swaps transpose each 8 x 8 matrix of (digit, bit) in place.
-        for shift, mask in ((4, 0x0F), (2, 0x33), (1, 0x55)):
-            for low in range(8):
-                if not low & shift:
-                    swap = planes[low] >> shift
-                    swap ^= planes[low + shift]
-                    swap &= np.uint64(mask * 0x0101010101010101)
-                    planes[low + shift] ^= swap
-                    swap <<= shift
-                    planes[low] ^= swap
-        out.view(np.uint64).reshape(len(out), 8, -1)[:] = planes.transpose(1, 0, 2)
+    def unpack(self) -> None:
+        """Turn the planes into counts: byte b of a row of plane p becomes the count of column p * W + b."""
+        for digit in range(self._digits):
+            if digit in self._waiting:
+                bits, rows = self._waiting.pop(digit)
+                plane, addend = self._planes[digit, :rows], bits[:rows]
+                plane ^= addend
+                addend |= plane
+                addend ^= plane
+                self._carry(bits, rows, digit + 1)
+        # Three rounds of swaps transpose each 8 x 8 matrix of (digit, bit). Empty planes need none among themselves.
+        used = self._planes[: DIGITS if self._digits > DIGITS // 2 else DIGITS // 2]
+        self._swap(used, 1, 0b01010101)
+        self._swap(used, 2, 0b00110011)
+        self._swap(self._planes, 4, 0b00001111)
+
+    def _swap(self, planes: Array, distance: int, mask: int) -> None:
+        """Exchange the bits outside the mask with the bits inside it of the plane this much higher."""
+        differing = self._idle[-1]
+        for digit in range(len(planes)):
+            if not digit & distance:
+                low, high = planes[digit], planes[digit + distance]
+                np.right_shift(low, distance, out=differing)
+                differing ^= high
+                differing &= np.uint64(mask * _EVERY_BYTE)
+                high ^= differing
+                differing <<= distance
+                low ^= differing
+
+
+def _full_adder(total: Array, first: Array, second: Array) -> None:
+    """Add two bits to `total`, and leave the carry in `first`."""
+    second ^= first
+    first ^= total
+    total ^= second
+    first |= second  # set unless all three bits were equal
+    first ^= total

@@ -2,247 +2,198 @@
 
 A query tail scores at least k in an image if one of the image's tails agrees with it on a pattern
 of level k (see `patterns`). So for each set of target positions and the symbols found there, the
-index keeps a bitset of the images that have them:
+index keeps a *bitset* of the images that have them:
 
     image 0 has the tail  a b c d        positions (0, 1) = a b  ->  images 0 and 1
     image 1 has the tail  a b x y        positions (1, 2) = b c  ->  image 0         ...
 
-The query `a b c z` looks up its 27 patterns and ORs the rows of each level:
+The query `a b c z` looks up its 27 patterns and ORs the bitsets of each level:
 
     level 1: images 0 and 1     level 2: images 0 and 1     level 3: image 0     level 4: none
 
 Its best score in an image is the number of levels that have the image's bit: 3 and 2. That is its
-best match in every image at once, 64 images to a machine word. The steps for a batch of anchors:
+best match in every image at once, 64 images to a machine word.
 
-1. `Keys` numbers the distinct tails, and the symbols at each set of their positions.
-2. `_set_bits` builds the index of one side.
-3. `_best_scores` looks up each distinct tail of the other side.
-4. `_Pieces` adds up the scores of each run in bit-sliced counters.
-
-A bit stands for an image's place among those that hold the anchor, so rare anchors are narrow.
+A *column* is an image's place among those that hold the anchor, so a rare anchor's bitsets are
+short. They are built and read for a *panel* of columns at a time, to keep them in the cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 
+import cv2
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import dense_ids, longer_than, ranges, ranks, stable_order
-from ssmk_spark.kernels.strings.counters import Counters
+from ssmk_spark.kernels.ragged import dense_ids, one_of_each, ranges, ranks
+from ssmk_spark.kernels.strings.keys import LENGTH, SUBSETS, KeyedStrings, with_keys
 from ssmk_spark.kernels.strings.patterns import Pattern, Positions, patterns
+from ssmk_spark.kernels.strings.pieces import Pieces, RunSums
+from ssmk_spark.kernels.strings.scratch import Scratch
 from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import Terms
 
-LENGTH = 4
-PIECE = 32
-"""Runs are summed in pieces of at most this many strings, so that a sum fits a byte."""
+PANEL_COLUMNS = 1024
 
-_SUBSETS = [list(combinations(range(LENGTH), size)) for size in range(1, LENGTH + 1)]
-_CACHED_WORDS = 1 << 14  # an operand of this many machine words stays in the L2 cache
-_PANEL_COLUMNS = 1024
+_WORD_BITS = 64
+_PANEL_WORDS = (1, 2, 4, 8, 12, 16, 20, 24, 28, 32)  # widths that fill cache lines, or halves of them, evenly
+_OPERAND_WORDS = 1 << 13  # the five operands of a look-up then stay in the L2 cache
+_EMPTY = 0  # the bitset of all keys that only one side has
 _MERGED_PAIRS = ((0, 1), (2, 3), (1, 2))
 
 
+def terms(rows: Strings, columns: Strings, scratch: Scratch) -> Iterator[Terms]:
+    """The terms of each anchor. Both sides hold the same anchors, numbered from 0."""
+    if columns is rows:
+        (keyed,) = with_keys(rows)
+        there = back = _summed_matches(keyed, keyed, scratch).by_run("there")
+    else:
+        keyed_rows, keyed_columns = with_keys(rows, columns)
+        there = _summed_matches(keyed_rows, keyed_columns, scratch).by_run("there")
+        back = _summed_matches(keyed_columns, keyed_rows, scratch).by_run("back")
+    for own, other in zip(rows.run_slices(), columns.run_slices(), strict=True):
+        row_images, column_images = rows.images[own], columns.images[other]
+        smaller = scratch.empty("terms", (len(row_images), len(column_images)), np.uint8)
+        smaller = cv2.transpose(back.capped[other, : len(row_images)], smaller)
+        np.minimum(smaller, there.capped[own, : len(column_images)], out=smaller)
+        # A byte holds the minimum unless both runs are long.
+        (long_rows, exact_there), (long_columns, exact_back) = _long_runs(there, own), _long_runs(back, other)
+        if len(long_rows) and len(long_columns):
+            exact = np.minimum(exact_there.take(long_columns, axis=1), exact_back.take(long_rows, axis=1).T)
+            smaller[long_rows[:, None], long_columns] = 0
+            yield Terms(row_images[long_rows], column_images[long_columns], exact)
+        yield Terms(row_images, column_images, smaller)
+
+
+def _long_runs(sums: RunSums, runs: slice) -> tuple[Array, Array]:
+    """The places of the long runs among these, and their exact sums."""
+    part = slice(*sums.long_runs.searchsorted([runs.start, runs.stop]))
+    return sums.long_runs[part] - runs.start, sums.exact[part]
+
+
+def _summed_matches(queries: KeyedStrings, targets: KeyedStrings, scratch: Scratch) -> Pieces:
+    """Each piece's sum of best tail scores in each target image of its anchor."""
+    holders = np.diff(targets.strings.directory[1])
+    panels = ceil_div(int(holders.max()), PANEL_COLUMNS)
+    words = next(words for words in _PANEL_WORDS if panels * words * _WORD_BITS >= holders.max())
+    panel_of_run, column_of_run = np.divmod(ranks(holders), words * _WORD_BITS)
+
+    plan = _plan(queries, targets)
+    pieces = Pieces(queries, panels, words, scratch)
+    for panel in range(panels):
+        bitsets = scratch.zeros("bitsets", (plan.count, words), np.uint64)
+        runs = np.flatnonzero(panel_of_run == panel)
+        _enter_targets(bitsets, plan.entered, targets, runs, column_of_run[runs])
+        for merge in plan.merges:
+            _unite(bitsets, merge.sources, bitsets[merge.into], scratch)
+        pieces.add_up(panel, _best_scores(bitsets, plan.levels, scratch))
+    return pieces
+
+
 @dataclass(frozen=True)
-class Side:
-    """The strings of the rows or of the columns.
+class _Merge:
+    """Bitsets that are unions of others. sources holds an array of bitset numbers for each operand."""
 
-    tail: (strings,), each string's place among this side's distinct tails
-    keys: for each size, (subsets of that size, distinct tails): the id of the symbols there
+    into: slice
+    sources: list[Array]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Which of `count` bitsets each distinct tail writes or reads. It is the same in every panel.
+
+    entered: (target tails, sets of positions)
+    levels: for each level, a (query tails,) array for each look-up
     """
 
-    strings: Strings
-    tail: Array
-    keys: list[Array]
-
-    def at(self, subset: Positions) -> Array:
-        return self.keys[len(subset) - 1][_SUBSETS[len(subset) - 1].index(subset)]
+    count: int
+    entered: Array
+    merges: list[_Merge]
+    levels: list[list[Array]]
 
 
-class Keys:
-    """Ids for (anchor, symbols), shared by both sides and by all position sets of one size."""
+def _plan(queries: KeyedStrings, targets: KeyedStrings) -> _Plan:
+    bitset_of, count = _number_bitsets(queries, targets)
+    entered = np.stack([bitset_of[subset].take(keys) for subset, keys in targets.keys.items()], axis=1)
 
-    def __init__(self, *sides: Strings) -> None:
-        tails = np.concatenate([side.tails for side in sides])
-        anchor = np.concatenate([np.repeat(side.anchors, side.lengths) for side in sides])
-        base, anchors = int(tails.max()) + 1, int(anchor.max()) + 1
-        half, halves = dense_ids((anchor * base + tails[:, 0]) * base + tails[:, 1], anchors * base**2)
-        whole, wholes = dense_ids((half * base + tails[:, 2]) * base + tails[:, 3], halves * base**2)
+    def read_by(pattern: Pattern, tails: Array | slice = slice(None)) -> Array:
+        return bitset_of[pattern.target].take(queries.keys[pattern.query][tails])
 
-        example = np.empty(wholes, np.intp)
-        example[whole] = np.arange(len(whole))
-        symbols = np.ascontiguousarray(tails.take(example, axis=0).T, np.intp)
-        ids: dict[Positions, Array] = {(): anchor.take(example)}
-        keys, self.counts, count = [], [], anchors
-        for subsets in _SUBSETS[:-1]:
-            extended = np.empty((len(subsets), wholes), np.intp)
-            for row, subset in zip(extended, subsets, strict=True):
-                np.multiply(ids[subset[:-1]], base, out=row)
-                row += symbols[subset[-1]]
-            numbered, count = dense_ids(extended, count * base)
-            ids.update(zip(subsets, numbered, strict=True))
-            keys.append(numbered)
-            self.counts.append(count)
-        self.counts.append(wholes)
-
-        self.sides = []
-        for side, own in zip(sides, np.split(whole, [len(sides[0].tails)]), strict=False):
-            tail, distinct = dense_ids(own, wholes)
-            present = np.empty(distinct, np.intp)
-            present[tail] = own
-            self.sides.append(Side(side, tail, [*(k.take(present, axis=1) for k in keys), present[None]]))
-
-
-def match_sums(keys: Keys, queries: Side, targets: Side) -> tuple[Array, Array]:
-    """The sum of each query run's best tail scores, in each target image of its anchor.
-
-    Returns (runs, columns) uint8, which is right for runs of at most PIECE strings, and
-    (longer runs, columns) int32 for the others. A column is an image's place within the anchor.
-    """
-    rows, total = _number_rows(keys, queries, targets)
-    # The index is built and read a panel of columns at a time, to keep it in the processor's cache.
-    sizes = np.diff(targets.strings.directory[1])
-    panels = ceil_div(int(sizes.max()), _PANEL_COLUMNS)
-    words = ceil_div(int(sizes.max()), 64 * panels)
-    panel, column = np.divmod(ranks(sizes), 64 * words)
-    held = np.stack([rows[subset].take(targets.at(subset)) for subset in rows], axis=1).astype(np.intp) * (8 * words)
-    lookups, merges = _lookups(rows, total, queries)
-    pieces = _Pieces(queries)
-    sums = np.empty((len(pieces.place), panels, 64 * words), np.uint8)
-    for index in range(panels):
-        bitsets = np.zeros((total + sum(len(sources[0]) for sources in merges), words), np.uint64)
-        _set_bits(bitsets, held, targets, np.flatnonzero(panel == index), column)
-        start = total
-        for sources in merges:
-            _union(bitsets, sources, bitsets[start : start + len(sources[0])])
-            start += len(sources[0])
-        pieces.add_up(_best_scores(bitsets, lookups), sums[:, index])
-    return pieces.by_run(sums.reshape(len(sums), -1))
-
-
-def _number_rows(keys: Keys, queries: Side, targets: Side) -> tuple[dict[Positions, Array], int]:
-    """For each set of target positions the index's row of each key, and the number of rows.
-
-    Only keys that both sides have get a row. The others share row 0, which stays empty.
-    """
-    rows: dict[Positions, Array] = {}
-    total = 1
-    for subsets, count, asked, held in zip(_SUBSETS, keys.counts, queries.keys, targets.keys, strict=True):
-        wanted = np.zeros(count, bool)
-        wanted[asked] = True
-        for subset, held_keys in zip(subsets, held, strict=True):
-            shared = np.zeros(count, bool)
-            shared[held_keys] = True
-            shared &= wanted
-            present = np.flatnonzero(shared)
-            rows[subset] = np.zeros(count, np.int32)
-            rows[subset][present] = np.arange(total, total + len(present), dtype=np.int32)
-            total += len(present)
-    return rows, total
-
-
-def _lookups(rows: dict[Positions, Array], total: int, queries: Side) -> tuple[list[list[Array]], list[list[Array]]]:
-    """For each level, the rows that each distinct tail reads; and the rows to merge into new ones first.
-
-    Most patterns of level 1 depend only on two neighbouring symbols, and there are far fewer such
-    pairs than tails. So their rows are merged once for each pair.
-    """
-
-    def rows_of(pattern: Pattern, tails: Array | slice = slice(None)) -> Array:
-        return rows[pattern.target].take(queries.at(pattern.query)[tails]).astype(np.intp)
-
-    unmerged, *higher = patterns(LENGTH)
-    first, merges = [], []
+    # Most patterns of level 1 depend only on two neighbouring symbols, and there are far fewer such
+    # pairs than tails. So their bitsets are merged once for each pair.
+    unmerged, *higher_levels = patterns(LENGTH)
+    first_level, merges = [], []
     for pair in _MERGED_PAIRS:
-        key, distinct = dense_ids(queries.at(pair), len(rows[pair]))
-        example = np.empty(distinct, np.intp)
-        example[key] = np.arange(len(key))
-        merges.append([rows_of(pattern, example) for pattern in unmerged if set(pattern.query) <= set(pair)])
-        unmerged = [pattern for pattern in unmerged if not set(pattern.query) <= set(pair)]
-        first.append(key + total)
-        total += distinct
-    return [[*first, *map(rows_of, unmerged)], *([*map(rows_of, level)] for level in higher)], merges
+        pair_ids, distinct = dense_ids(queries.keys[pair], queries.key_counts[2])
+        examples = one_of_each(pair_ids, distinct)
+        within = [pattern for pattern in unmerged if set(pattern.query) <= set(pair)]
+        unmerged = [pattern for pattern in unmerged if pattern not in within]
+        merges.append(_Merge(slice(count, count + distinct), [read_by(pattern, examples) for pattern in within]))
+        first_level.append(count + pair_ids)
+        count += distinct
+    first_level += map(read_by, unmerged)
+    return _Plan(count, entered, merges, [first_level, *(list(map(read_by, level)) for level in higher_levels)])
 
 
-def _set_bits(bitsets: Array, held: Array, targets: Side, runs: Array, column: Array) -> None:
-    """Enter these runs. held is (distinct tails, position sets): where each of a tail's rows begins, in bytes."""
-    as_bytes, strings = bitsets.view(np.uint8).ravel(), targets.strings
-    bit, byte = np.divmod(column[runs], 8 * bitsets.shape[1])
+def _number_bitsets(queries: KeyedStrings, targets: KeyedStrings) -> tuple[dict[Positions, Array], int]:
+    """For each set of target positions the bitset of each key, (keys,), and the number of bitsets."""
+    bitset_of = {}
+    count = _EMPTY + 1
+    for size, subsets in SUBSETS.items():
+        asked = np.zeros(queries.key_counts[size], bool)
+        for subset in subsets:
+            asked[queries.keys[subset]] = True
+        for subset in subsets:
+            held = np.zeros_like(asked)
+            held[targets.keys[subset]] = True
+            shared = np.flatnonzero(held & asked)
+            bitset_of[subset] = np.full(len(asked), _EMPTY, np.intp)
+            bitset_of[subset][shared] = np.arange(count, count + len(shared))
+            count += len(shared)
+    return bitset_of, count
+
+
+def _enter_targets(bitsets: Array, entered: Array, targets: KeyedStrings, runs: Array, columns: Array) -> None:
+    """Set each run's column in all the bitsets of its strings."""
+    strings, row_bytes = targets.strings, bitsets[0].nbytes
+    as_bytes = bitsets.view(np.uint8).ravel()
+    bits, places = np.divmod(columns, row_bytes)  # the order of `counters`
     # An indexed |= keeps one write per address, which is enough while all of them set the same bit.
-    for value in range(int(bit.max(initial=0)) + 1):
-        some = bit == value
-        lengths = strings.lengths[runs[some]]
-        addresses = held.take(targets.tail.take(ranges(strings.starts[runs[some]], lengths)), axis=0)
-        addresses += np.repeat(byte[some], lengths)[:, None]
+    for bit in range(int(bits.max(initial=0)) + 1):
+        chosen = bits == bit
+        lengths = strings.lengths[runs[chosen]]
+        addresses = entered.take(targets.tail_ids.take(ranges(strings.starts[runs[chosen]], lengths)), axis=0)
+        addresses *= row_bytes
+        addresses += np.repeat(places[chosen], lengths * entered.shape[1]).reshape(addresses.shape)
         addresses = addresses.ravel()
-        as_bytes[addresses] = as_bytes.take(addresses) | np.uint8(1 << value) if value else 1
-    bitsets[0] = 0
+        as_bytes[addresses] = as_bytes.take(addresses) | np.uint8(1 << bit) if bit else 1
+    bitsets[_EMPTY] = 0
 
 
-def _union(bitsets: Array, rows: Sequence[Array], out: Array) -> None:
-    out[:] = bitsets.take(rows[0], axis=0)
-    for more in rows[1:]:
-        out |= bitsets.take(more, axis=0)
+def _unite(bitsets: Array, sources: list[Array], out: Array, scratch: Scratch) -> None:
+    """out[t] = bitsets[sources[0][t]] | bitsets[sources[1][t]] | ..."""
+    found = scratch.empty("found", out.shape, np.uint64)
+    np.copyto(out, bitsets.take(sources[0], axis=0, out=found, mode="clip"))
+    for source in sources[1:]:
+        out |= bitsets.take(source, axis=0, out=found, mode="clip")
 
 
-def _best_scores(bitsets: Array, lookups: list[list[Array]]) -> Array:
-    """Each distinct tail's best score in each image: planes worth 1, 2 and 1, (3, tails, words)."""
-    count, words = len(lookups[0][0]), bitsets.shape[1]
-    scores = np.empty((3, count, words), np.uint64)
-    step = max(1, _CACHED_WORDS // words)
-    spare = np.empty((2, step, words), np.uint64)
-    for start in range(0, count, step):
+def _best_scores(bitsets: Array, levels: list[list[Array]], scratch: Scratch) -> Array:
+    """Each distinct tail's best score in each column, as bits worth 1, 2 and 1: (3, tails, words)."""
+    tails, words = len(levels[0][0]), bitsets.shape[1]
+    scores = scratch.empty("scores", (3, tails, words), np.uint64)
+    step = _OPERAND_WORDS // words
+    spare = scratch.empty("found", (2, step, words), np.uint64)
+    for start in range(0, tails, step):
         part = slice(start, start + step)
-        odd, two, four = scores[:, part]
-        three, found = spare[:, : len(odd)]
-        for reached, (first, *others) in zip((odd, two, three, four), lookups, strict=True):
+        one, two, four = scores[:, part]
+        three, found = spare[:, : len(one)]
+        for reached, (first, *others) in zip((one, two, three, four), levels, strict=True):
             bitsets.take(first[part], axis=0, out=reached, mode="clip")
             for lookup in others:
                 reached |= bitsets.take(lookup[part], axis=0, out=found, mode="clip")
         # The levels are nested, so the first three add up to their parity plus twice the second.
-        odd ^= two
-        odd ^= three
+        one ^= two
+        one ^= three
     return scores
-
-
-class _Pieces:
-    """The query runs, cut into pieces of at most PIECE strings and ordered with the longest first.
-
-    The pieces that have a k-th string are then a prefix, and all their k-th strings are added at once.
-    """
-
-    def __init__(self, queries: Side) -> None:
-        strings = queries.strings
-        self._counts = ceil_div(strings.lengths, PIECE)
-        skipped = ranks(self._counts) * PIECE
-        lengths = np.minimum(np.repeat(strings.lengths, self._counts) - skipped, PIECE)
-        order, _ = stable_order(PIECE - lengths)
-        starts = (np.repeat(strings.starts, self._counts) + skipped)[order]
-        self._slots = [queries.tail.take(starts[:count] + k) for k, count in enumerate(longer_than(lengths).tolist())]
-        self.place = np.empty_like(order)
-        self.place[order] = np.arange(len(order))
-
-    def add_up(self, scores: Array, out: Array) -> None:
-        """Each piece's sum of its strings' scores, into (pieces, columns) bytes."""
-        parts = ceil_div(len(out) * scores.shape[2], _CACHED_WORDS)
-        step = ceil_div(len(out), parts)
-        for start in range(0, len(out), step):
-            part = slice(start, start + step)
-            counters = Counters(len(out[part]), scores.shape[2])
-            for tails in self._slots:
-                if len(tails) > start:
-                    for plane, digit in zip(scores, (0, 1, 0), strict=True):
-                        counters.add(plane.take(tails[part], axis=0), digit)
-            counters.unpack(out[part])
-
-    def by_run(self, sums: Array) -> tuple[Array, Array]:
-        """Each run's first piece, and the whole sums of the runs that have more."""
-        firsts = np.cumsum(self._counts) - self._counts
-        long_firsts, long_counts = firsts[self._counts > 1], self._counts[self._counts > 1]
-        wide = np.zeros((len(long_firsts), sums.shape[1]), np.int32)
-        for piece in range(int(long_counts.max(initial=0))):
-            has = np.flatnonzero(long_counts > piece)
-            wide[has] += sums.take(self.place[long_firsts[has] + piece], axis=0)
-        return sums.take(self.place[firsts], axis=0), wide

@@ -1,109 +1,173 @@
-"""8-neighbour matching: every pair of strings in an anchor goes through the bit-parallel circuit.
+"""Matching with an anchor's column strings as bits: each row string meets thousands of them in one operation.
 
-Tails of eight have 2,945 patterns, too many to index. Here each distinct column string is one bit,
-and a byte, or *lane*, holds strings of one image only. So a row string's best match in an image is
-the number of levels at which any of the image's lanes is not zero, and a column string's best
-match is the number of levels at which the OR over the row image's strings has its bit.
+A byte, or *lane*, holds up to eight distinct strings of one image. The images are ordered with the
+most lanes first, and all first lanes come before all second ones:
+
+    image     A        B        C        A        B        A
+    lane      xxxxxxxx xxxxxxxx xxx..... xxxxxxxx x....... xxxx....        tiers of 3, 2 and 1 lanes
+
+`circuit` gives the pairs that reach each level. A row string's best match in an image is then the
+number of levels at which any of the image's lanes is not zero. A column string's best match in a
+run is the number of levels at which the OR over the run's strings has its bit.
 """
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import first_of_each, longer_than, ranks
-from ssmk_spark.kernels.strings.circuit import looked_up, score_levels
+from ssmk_spark.kernels.ragged import batches, even_slices, first_of_each, inverse, longer_than, ranks
+from ssmk_spark.kernels.strings.circuit import Circuit
+from ssmk_spark.kernels.strings.scratch import CACHE_LINE, Scratch
 from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import Terms
 
-_OPERAND_BYTES = 40_000  # some twenty operands are alive at once, and should share the L2 cache
+LANE = 8
+
+_NIBBLE = 4
+_REGISTER_BYTES = {4: 64_000, 8: 40_000}  # by tail length: the circuit's registers then share the L2 cache
+_SCORE_BYTES = 1 << 20  # the scores of this many (row string, lane) are summed at a time
 
 
-class _Lanes:
-    """One anchor's column strings as bits: the first lane of every image, then the second, ..."""
+@dataclass(frozen=True)
+class Lanes:
+    """One anchor's strings as bits.
 
-    def __init__(self, columns: Strings, symbols: Array) -> None:
-        columns, counts, _ = columns.distinct()
-        self.order = np.argsort(-columns.lengths, kind="stable")
-        self.place = np.argsort(self.order)
-        self.sizes = longer_than(ceil_div(columns.lengths, 8))
-        self.offsets = np.cumsum(self.sizes) - self.sizes
-        self.width = 8 * ceil_div(int(self.sizes.sum()), 8)
+    images, lengths: (images,), in the lanes' order; the lengths count repeated strings too
+    tiers: (tiers,), how many images have a first lane, a second lane, ...
+    filled: (width,) uint8, the bits that stand for a string
+    digits: (binary digits, positions, width) uint8, the strings' symbols
+    repeats: (3, repeated strings): the string's bit, its image's place, and how many more times it occurs
+    """
 
-        slot, bit = np.divmod(ranks(columns.lengths), 8)
-        image = np.repeat(self.place, columns.lengths)
-        lane = self.offsets[slot] + image
-        masks = (1 << bit).astype(np.uint8)
-        # has[j, s] has the bits of the strings with symbols[s] at position j.
-        self.has = np.zeros((columns.neighbors, len(symbols), self.width), np.uint8)
-        symbol = np.minimum(np.searchsorted(symbols, columns.tails), len(symbols) - 1)
-        string, position = np.nonzero(symbols[symbol] == columns.tails)
-        addresses = (position * len(symbols) + symbol[string, position]) * self.width + lane[string]
-        np.add.at(self.has.ravel(), addresses, masks[string])
+    images: Array
+    lengths: Array
+    tiers: Array
+    filled: Array
+    digits: Array
+    repeats: Array
+
+    @classmethod
+    def of(cls, strings: Strings) -> "Lanes":
+        distinct, counts, _ = strings.distinct()
+        lanes_of_run = ceil_div(distinct.lengths, LANE)
+        most_first = np.argsort(-lanes_of_run, kind="stable")
+        tiers = longer_than(lanes_of_run)
+        width = CACHE_LINE * ceil_div(int(tiers.sum()), CACHE_LINE)
+
+        rank, place = ranks(distinct.lengths), np.repeat(inverse(most_first), distinct.lengths)
+        bit = ((np.cumsum(tiers) - tiers).take(rank // LANE) + place) * LANE + (rank & (LANE - 1))
+        filled, string_at = np.zeros(width * LANE, bool), np.zeros(width * LANE, np.intp)
+        filled[bit], string_at[bit] = True, np.arange(len(bit))
+        symbols = np.ascontiguousarray(distinct.tails.take(string_at, axis=0).T)
+        digit_count = _NIBBLE * ceil_div(max(int(symbols.max()).bit_length(), 1), _NIBBLE)
+        digits = [_packed(symbols & (1 << digit) != 0) for digit in range(digit_count)]
 
         repeated = np.flatnonzero(counts > 1)
-        self.repeat_lanes, self.repeat_masks = lane[repeated], masks[repeated]
-        self.repeats = (counts[repeated] - 1).astype(np.int32)
-        self.repeat_starts = np.flatnonzero(first_of_each(image[repeated]))
-        self.repeat_images = image[repeated][self.repeat_starts]
+        repeats = np.array([bit[repeated], place[repeated], counts[repeated] - 1], np.int32)
+        images, lengths = (column[most_first].astype(np.int32) for column in (strings.images, strings.lengths))
+        return cls(images, lengths, tiers, _packed(filled), np.stack(digits), repeats)
 
-    def per_image(self, values: Array, combine: np.ufunc) -> Array:
-        """Combine each image's lanes: (..., lanes) to (..., images)."""
-        result = values[..., : self.sizes[0]].copy()
-        for offset, size in zip(self.offsets[1:].tolist(), self.sizes[1:].tolist(), strict=True):
-            combine(result[..., :size], values[..., offset : offset + size], out=result[..., :size])
+    @property
+    def width(self) -> int:
+        return len(self.filled)
+
+    def having(self, symbols: Array, scratch: Scratch) -> Array:
+        """The strings that have each symbol at each position, (positions, symbols, width) uint8.
+
+        A table for all symbols would be large, so it is the AND of a table of 16 for each four digits.
+        """
+        length = self.digits.shape[1]
+        nibbles = len(self.digits) // _NIBBLE
+        digits = self.digits.reshape(nibbles, _NIBBLE, length, self.width)
+        tables = scratch.empty("nibbles", (1 << _NIBBLE, nibbles, length, self.width), np.uint8)
+        tables[0] = self.filled
+        for digit in range(_NIBBLE):
+            without, with_digit = tables[: 1 << digit], tables[1 << digit : 2 << digit]
+            np.bitwise_and(without, digits[:, digit], out=with_digit)
+            without ^= with_digit
+
+        result, found = scratch.empty("having", (2, length, len(symbols), self.width), np.uint8)
+        for nibble in range(nibbles):
+            values = (symbols >> (nibble * _NIBBLE)) % (1 << _NIBBLE)
+            rows = (values * nibbles + nibble) * length + np.arange(length)[:, None]
+            tables.reshape(-1, self.width).take(rows, axis=0, out=found if nibble else result, mode="clip")
+            if nibble:
+                result &= found
+        result[:, symbols >> len(self.digits) > 0] = 0
         return result
 
-    def sum_matches(self, reached: Array) -> Array:
-        """The sum of each image's best scores, from (levels, runs, lanes) to (runs, images)."""
-        bits = np.add.reduce(np.bitwise_count(reached), dtype=np.uint8)
-        sums = self.per_image(bits.astype(np.int32), np.add)
-        if len(self.repeats):
-            hits = (reached.take(self.repeat_lanes, axis=2) & self.repeat_masks) != 0
-            extra = np.add.reduce(hits.view(np.uint8), dtype=np.uint8) * self.repeats
-            sums[:, self.repeat_images] += np.add.reduceat(extra, self.repeat_starts, axis=1)
+    def per_image(self, values: Array, combine: np.ufunc) -> Array:
+        """Combine each image's lanes in place: (..., width) to (..., images)."""
+        start, *later_tiers = self.tiers.tolist()
+        for size in later_tiers:
+            combine(values[..., :size], values[..., start : start + size], out=values[..., :size])
+            start += size
+        return values[..., : len(self.images)]
+
+    def sum_levels(self, reached: Array) -> Array:
+        """The sum of the best scores of each image's strings: (runs, levels, width) bits to (runs, images) int32."""
+        by_lane = np.add.reduce(np.bitwise_count(reached), axis=1, dtype=np.uint8)
+        sums = self.per_image(by_lane.astype(np.int32), np.add)
+        bits, places, more = self.repeats
+        if len(bits):
+            hits = reached.take(bits // LANE, axis=2) & (1 << (bits & (LANE - 1))).astype(np.uint8) != 0
+            extra = np.add.reduce(hits.view(np.uint8), axis=1, dtype=np.uint8) * more
+            firsts = np.flatnonzero(first_of_each(places))
+            sums[:, places[firsts]] += np.add.reduceat(extra, firsts, axis=1, dtype=np.int32)
         return sums
 
 
-def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array]:
-    """For one anchor, the sums of best tail scores in both directions, each (rows, columns) int32."""
-    rows, counts, _ = rows.distinct()
-    symbols, numbered = np.unique(rows.tails, return_inverse=True)
-    numbered = np.ascontiguousarray(numbered.reshape(rows.tails.shape).T)
-    lanes = _Lanes(columns, symbols)
-    forward, backward = np.empty((2, len(rows.lengths), len(columns.lengths)), np.int32)
-    for length in np.unique(rows.lengths).tolist():
-        alike = np.flatnonzero(rows.lengths == length)
-        step = max(1, 32 * _OPERAND_BYTES // (lanes.width * length))
-        for runs in np.array_split(alike, ceil_div(len(alike), step)):
-            strings = rows.starts[runs] + np.arange(length)[:, None]
-            best, reached = _compare(numbered[:, strings], lanes)
-            forward[runs] = np.einsum("sr,sri->ri", counts[strings].astype(np.int32), best)
-            backward[runs] = lanes.sum_matches(reached)
-    return forward.take(lanes.place, axis=1), backward.take(lanes.place, axis=1)
+def _packed(flags: Array) -> Array:
+    return np.packbits(flags, axis=-1, bitorder="little")
 
 
-def _compare(tails: Array, lanes: _Lanes) -> tuple[Array, Array]:
-    """Match runs of one length, given as (positions, strings, runs), with all lanes.
+def terms(rows: Strings, counts: Array, lanes: Lanes, scratch: Scratch) -> Iterator[Terms]:
+    """The terms of one anchor, from its distinct row strings and how often each occurs, (strings,)."""
+    symbols, symbol_ids = np.unique(rows.tails, return_inverse=True)
+    symbol_ids = np.ascontiguousarray(symbol_ids.reshape(rows.tails.shape).T)
+    having = lanes.having(symbols.astype(np.intp), scratch)
+    counts = counts.astype(np.int32)
+    centres = np.add.reduceat(counts, rows.starts, dtype=np.int32)
 
-    Returns each string's best score, (strings, runs, images), and the levels that each column
-    string reaches in each run, (levels, runs, lanes).
+    most_strings = max(1, _SCORE_BYTES // lanes.width)
+    for runs in batches(rows.lengths + rows.neighbors, most_strings):
+        bounds = [*rows.starts[runs].tolist(), int(rows.starts[runs][-1] + rows.lengths[runs][-1])]
+        there = np.repeat(centres[runs, None], len(lanes.images), axis=1)
+        reached = scratch.zeros("reached", (len(there), rows.neighbors, lanes.width), np.uint8)
+        for strings in even_slices(bounds[0], bounds[-1], most_strings):  # several only for one very long run
+            scores = _compare(symbol_ids, strings, bounds, having, reached, scratch)
+            best, weights = lanes.per_image(scores, np.maximum), counts[strings]
+            for run, own in _runs_within(strings, bounds):
+                there[run] += np.einsum("s,si->i", weights[own], best[own])
+        back = lanes.sum_levels(reached) + lanes.lengths
+        yield Terms(rows.images[runs], lanes.images, np.minimum(there, back))
+
+
+def _compare(
+    symbol_ids: Array, strings: slice, bounds: list[int], having: Array, reached: Array, scratch: Scratch
+) -> Array:
+    """The best score of some row strings in each lane, (strings, width) uint8.
+
+    The levels that each column string reaches in each run go into `reached`, (runs, levels, width).
+    symbol_ids is (positions, all strings), and having is (positions, symbols, width).
     """
-    positions, length, count = tails.shape
-    best = np.zeros((length, count, lanes.width), np.uint8)
-    reached = np.zeros((positions, count, lanes.width), np.uint8)
-    room = max(1, _OPERAND_BYTES // lanes.width)
-    has = list(lanes.has.view(np.uint64))
-    for strings in _even_slices(length, max(1, room // count)):
-        for runs in _even_slices(count, room):
-            part = list(np.ascontiguousarray(tails[:, strings, runs]))
-            levels = score_levels(looked_up(has, part), positions)
-            scores = np.zeros(levels[0].view(np.uint8).shape, np.uint8)
-            for level, any_string in zip(levels, reached.view(np.uint64)[:, runs], strict=True):
-                scores += (level.view(np.uint8) != 0).view(np.uint8)
-                any_string |= np.bitwise_or.reduce(level) if len(level) > 1 else level[0]
-            best[strings, runs] = scores
-    return lanes.per_image(best, np.maximum), reached
+    length, _, width = having.shape
+    scores = scratch.empty("scores", (strings.stop - strings.start, width), np.uint8)
+    for part in even_slices(strings.start, strings.stop, max(1, _REGISTER_BYTES[length] // width)):
+        circuit = Circuit(length, (part.stop - part.start, width), np.uint8, scratch)
+        levels = circuit.looked_up(list(having), list(symbol_ids[:, part]))
+        for run, own in _runs_within(part, bounds):
+            reached[run] |= np.bitwise_or.reduce(levels[:, own], axis=1)
+        np.not_equal(levels, 0, out=levels.view(bool))
+        np.add.reduce(levels, axis=0, out=scores[part.start - strings.start : part.stop - strings.start])
+    return scores
 
 
-def _even_slices(total: int, most: int) -> list[slice]:
-    parts = ceil_div(total, most)
-    return [slice(total * part // parts, total * (part + 1) // parts) for part in range(parts)]
+def _runs_within(strings: slice, bounds: list[int]) -> Iterator[tuple[int, slice]]:
+    """Each run that has some of these strings, and their places among them."""
+    for run in range(bisect_right(bounds, strings.start) - 1, bisect_left(bounds, strings.stop)):
+        yield run, slice(max(bounds[run] - strings.start, 0), bounds[run + 1] - strings.start)

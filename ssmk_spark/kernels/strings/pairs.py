@@ -1,22 +1,22 @@
-"""8-neighbour matching for small anchors: the pairs of strings of many anchors in one flat list.
+"""Matching for small anchors: the pairs of strings of many anchors in one flat list.
 
 A large vocabulary makes thousands of anchors with a few strings each, too few to repay setting up
-`lanes` for any one of them.
+another method for any one of them.
 """
 
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import ranges
-from ssmk_spark.kernels.strings.circuit import score_levels
+from ssmk_spark.kernels.strings.circuit import Circuit
+from ssmk_spark.kernels.strings.scratch import Scratch
 from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import Terms
 
 
-def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array, Array, Array]:
-    """For each pair of runs in an anchor: both runs, and the sums of best tail scores there and back.
-
-    Both sides hold the same anchors, numbered from 0.
-    """
+def terms(rows: Strings, columns: Strings, scratch: Scratch) -> Terms:
+    """A term for each pair of runs in an anchor. Both sides hold the same anchors, numbered from 0."""
     bounds = columns.directory[1]
     partners = np.diff(bounds)[rows.anchors]
     own, other = np.repeat(np.arange(len(partners)), partners), ranges(bounds[rows.anchors], partners)
@@ -26,15 +26,21 @@ def match_sums(rows: Strings, columns: Strings) -> tuple[Array, Array, Array, Ar
     line_widths = np.repeat(widths, heights)
     row_string = np.repeat(ranges(rows.starts[own], heights), line_widths)
     column_string = ranges(np.repeat(columns.starts[other], heights), line_widths)
-    first, second = (
-        [position.take(string) for position in np.ascontiguousarray(side.tails.T)]
-        for side, string in ((rows, row_string), (columns, column_string))
-    )
-    levels = score_levels(lambda i, j: np.packbits(first[i] == second[j]), rows.neighbors)
-    scores = np.add.reduce(np.unpackbits(np.stack(levels), axis=1, count=len(row_string)), dtype=np.uint8)
+    scores = _scores(rows.tails, row_string, columns.tails, column_string, scratch)
 
     best_there = np.maximum.reduceat(scores, np.cumsum(line_widths) - line_widths)
+    there = np.add.reduceat(best_there, np.cumsum(heights) - heights, dtype=np.int64)
     best_back, back_starts = np.zeros(widths.sum(), np.uint8), np.cumsum(widths) - widths
     np.maximum.at(best_back, ranges(np.repeat(back_starts, heights), line_widths), scores)
-    there = np.add.reduceat(best_there, np.cumsum(heights) - heights, dtype=np.int64)
-    return own, other, there, np.add.reduceat(best_back, back_starts, dtype=np.int64)
+    back = np.add.reduceat(best_back, back_starts, dtype=np.int64)
+    return Terms(rows.images[own], columns.images[other], np.minimum(there + heights, back + widths))
+
+
+def _scores(tails: Array, chosen: Array, other_tails: Array, other_chosen: Array, scratch: Scratch) -> Array:
+    """The score of tails[chosen[p]] against other_tails[other_chosen[p]] for each p, (pairs,) uint8."""
+    first = [position.take(chosen) for position in np.ascontiguousarray(tails.T)]
+    second = [position.take(other_chosen) for position in np.ascontiguousarray(other_tails.T)]
+    circuit = Circuit(len(first), (ceil_div(len(chosen), 8),), np.uint8, scratch)
+    levels = circuit.levels(lambda i, j, out: np.copyto(out, np.packbits(first[i] == second[j])))
+    scores: Array = np.add.reduce(np.unpackbits(levels, axis=1, count=len(chosen)), dtype=np.uint8)
+    return scores

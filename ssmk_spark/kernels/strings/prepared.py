@@ -1,42 +1,84 @@
-"""One layer of reference images, made ready once for repeated queries."""
+"""One layer of reference images, made ready once for repeated queries.
+
+It keeps the table of strings in the narrowest types, and the `lanes` of its large anchors.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from math import prod
 
 import numpy as np
 
-from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.strings.engine import string_kernel
+from ssmk_spark.kernels.strings.engine import layer_terms, self_sums
+from ssmk_spark.kernels.strings.lanes import Lanes
 from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import Totals
+
+# Lanes repay their memory in an anchor that has this many strings, in runs that are this long on average.
+_LEAST_STRINGS = 6000
+_LEAST_RUN = 4
+
+_TABLE_FIELDS = [field.name for field in fields(Strings)]
+_LANE_FIELDS = [field.name for field in fields(Lanes)]
 
 
 @dataclass(frozen=True)
 class PreparedStrings:
-    """The references' strings. Several threads may query them at once."""
+    """The strings of `images` references. Several threads may query them at once."""
 
     table: Strings
     images: int
+    lanes: dict[int, Lanes]
 
     @classmethod
     def of(cls, table: Strings, images: int) -> "PreparedStrings":
-        return cls(table, images)
+        anchors, bounds = table.directory
+        least = np.maximum(_LEAST_STRINGS, _LEAST_RUN * np.diff(bounds))
+        large = np.flatnonzero(table.anchor_sizes() >= least) if table.neighbors else []
+        lanes = {int(anchors[entry]): Lanes.of(table.select(np.array([entry]))) for entry in large}
+        narrow = Strings(table.tails, _narrowed(table.anchors), _narrowed(table.images), _narrowed(table.lengths))
+        return cls(narrow, images, lanes)
 
     def arrays(self) -> dict[str, Array]:
-        """What a model stores."""
-        columns = {name: getattr(self.table, name) for name in ("tails", "anchors", "images", "lengths")}
-        return {**columns, "count": np.array([self.images])}
+        """What a model stores. Each field of the lanes is one flat array, beside the shapes of its parts."""
+        arrays = {name: getattr(self.table, name) for name in _TABLE_FIELDS}
+        arrays["count"] = np.array([self.images])
+        if self.lanes:
+            arrays["lane_anchors"] = np.array(list(self.lanes))
+            for name in _LANE_FIELDS:
+                parts = [getattr(lanes, name) for lanes in self.lanes.values()]
+                arrays[f"lane_{name}"] = np.concatenate([part.ravel() for part in parts])
+                arrays[f"lane_{name}_shapes"] = np.array([part.shape for part in parts])
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "PreparedStrings":
-        table = Strings(arrays["tails"], arrays["anchors"], arrays["images"], arrays["lengths"])
-        return cls(table, int(arrays["count"][0]))
+        """The inverse of `arrays`. It copies nothing."""
+        lanes = {}
+        if "lane_anchors" in arrays:
+            columns = [_parts(arrays[f"lane_{name}"], arrays[f"lane_{name}_shapes"].tolist()) for name in _LANE_FIELDS]
+            lanes = dict(zip(arrays["lane_anchors"].tolist(), map(Lanes, *columns), strict=True))
+        return cls(Strings(*(arrays[name] for name in _TABLE_FIELDS)), int(arrays["count"][0]), lanes)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays().values())
+        table = sum(getattr(self.table, name).nbytes for name in _TABLE_FIELDS)
+        return int(table + sum(getattr(lanes, name).nbytes for lanes in self.lanes.values() for name in _LANE_FIELDS))
 
     def sums(self, queries: Strings, query_images: int, power: float) -> Array:
         """The layer's sums of powered terms, (query images, reference images) int64."""
-        shape = query_images, self.images
-        return string_kernel([(queries, self.table)], shape, KernelSettings(power=power))[0].astype(np.int64)
+        totals = Totals(query_images, self.images, power)
+        totals.expect(int(self_sums(queries, query_images, power).max(initial=0)))
+        for terms in layer_terms(queries, self.table, self.lanes):
+            totals.add(terms)
+        return totals.result().astype(np.int64, order="C")
+
+
+def _narrowed(values: Array) -> Array:
+    return values.astype(np.min_scalar_type(int(values.max(initial=0))))
+
+
+def _parts(flat: Array, shapes: list[list[int]]) -> list[Array]:
+    ends = np.cumsum([prod(shape) for shape in shapes])
+    return [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]

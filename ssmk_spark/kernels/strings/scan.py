@@ -1,31 +1,37 @@
-"""One image against many: a single pass over the many, with no index to build.
+"""A few strings against many: a single pass over the many, with nothing to build for them.
 
-The one image's distinct strings in an anchor are the bits of a machine word. Each string of the
-others fetches the words for its symbols and goes through the bit-parallel circuit.
+A run's distinct strings are the bits of a 16-bit word, or of several. Each string of the other side
+fetches the words for its symbols and goes through `circuit`. Many anchors share each numpy call.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import batches, ranks
-from ssmk_spark.kernels.strings.circuit import looked_up, score_levels
+from ssmk_spark.kernels.ragged import batches, ranges, ranks
+from ssmk_spark.kernels.strings.circuit import Circuit
+from ssmk_spark.kernels.strings.scratch import CACHE_LINE, Scratch
 from ssmk_spark.kernels.strings.table import Strings
+from ssmk_spark.kernels.strings.totals import Terms
 
-BITS = 32
-_CHUNK = 24_000
-_TABLE_ENTRIES = 1 << 17
+BITS = 16
+
+_LAST_SYMBOL = np.iinfo(np.uint16).max
+_CHUNK_STRINGS = 20_000  # their keys and registers then share the L2 cache
+_BATCH_ENTRIES = 1 << 18  # the other side's strings, and the entries of the bit tables, in one batch of runs
+_FOUR_LEVELS = np.uint64(0x0001000100010001)  # repeats a word for each level that shares a uint64
 
 
 @dataclass(frozen=True)
 class Matches:
     """Pairs of runs in the same anchor, and their sums of best tail scores in both directions.
 
-    own, other, forward and backward are (pairs,). reached is (words, levels, pairs): the bits of
-    the one image's distinct strings that reach each level.
+    own, other, forward and backward are (pairs,). reached is (words, pairs, levels): the bits of
+    the own run's distinct strings that reach each level.
     """
 
     own: Array
@@ -37,64 +43,105 @@ class Matches:
     def best(self, pair: Array, rank: Array) -> Array:
         """The best tail score of the own run's rank-th distinct string in each given pair."""
         word, bit = np.divmod(rank, BITS)
-        scores: Array = (self.reached[word, :, pair] >> bit.astype(np.uint32)[:, None] & 1).sum(axis=1)
+        scores: Array = (self.reached[word, pair] >> bit.astype(np.uint16)[:, None] & 1).sum(axis=1, dtype=np.int64)
         return scores
 
 
-def matches(one: Strings, many: Strings) -> Iterator[Matches]:
-    _, own_runs, entries = np.intersect1d(one.anchors, many.directory[0], True, return_indices=True)
-    one, counts, _ = one.distinct()
-    symbols, numbered = np.unique(one.tails, return_inverse=True)
-    numbered = numbered.reshape(one.tails.shape)
-    renumber = np.full(1 << 16, len(symbols), np.intp)
-    renumber[symbols] = np.arange(len(symbols))
-    base = len(symbols) + 1
+def terms(few: Strings, many: Strings, scratch: Scratch) -> Iterator[Terms]:
+    """A term for each pair of runs in the same anchor."""
+    for found in matches(few, many, scratch):
+        there, back = found.forward + few.lengths.take(found.own), found.backward + many.lengths.take(found.other)
+        yield Terms(few.images.take(found.own), many.images.take(found.other), np.minimum(there, back))
 
-    # Anchors that need equally many machine words go together.
-    words = ceil_div(one.lengths[own_runs], BITS)
-    bounds = many.directory[1]
+
+def matches(few: Strings, many: Strings, scratch: Scratch | None = None) -> Iterator[Matches]:
+    """Match each run of `few` with every run of `many` in its anchor."""
+    scratch = scratch or Scratch()
+    anchors, bounds = many.directory
+    shared = np.flatnonzero(np.isin(few.anchors, anchors))
+    entries = np.searchsorted(anchors, few.anchors[shared])
+    few, counts, _ = few.distinct()
+    symbols = int(few.tails.max(initial=0)) + 2  # the last stands for all that `few` lacks
+    words, sizes = ceil_div(few.lengths[shared], BITS), many.anchor_sizes()[entries]
+
+    # Runs that need equally many words go together.
     for width in np.unique(words).tolist():
         alike = np.flatnonzero(words == width)
-        for batch in batches(np.full(len(alike), base * width), _TABLE_ENTRIES):
-            own, entry = own_runs[alike[batch]], entries[alike[batch]]
-            has, count_planes = _bits(one, own, numbered, counts, base, width)
-            sizes = bounds[entry + 1] - bounds[entry]
-            runs = np.repeat(bounds[entry], sizes) + ranks(sizes)
-            anchor = np.repeat(np.arange(len(own)), sizes)
-            for chunk in batches(many.lengths[runs], _CHUNK):
-                part, part_anchor = many.runs(runs[chunk]), anchor[chunk]
-                keys = renumber.take(part.tails.T) + np.repeat(part_anchor * base, part.lengths)
-                sums = _compare(has, count_planes.take(part_anchor, axis=2), keys, part.starts)
-                yield Matches(own[part_anchor], runs[chunk], *sums)
+        for batch in batches(sizes[alike] + symbols * width, _BATCH_ENTRIES):
+            own, entry = shared[alike[batch]], entries[alike[batch]]
+            bits = _RunBits.of(few, counts, own, symbols, scratch)
+            others = many.select(entry)  # its anchors are places in `own`
+            other = ranges(bounds[entry], bounds[entry + 1] - bounds[entry])
+            offsets = np.repeat(np.arange(len(own)) * symbols, sizes[alike[batch]])
+            for runs in batches(others.lengths, _CHUNK_STRINGS):
+                starts, places = others.starts[runs], others.anchors[runs]
+                strings = slice(starts[0], starts[-1] + others.lengths[runs.stop - 1])
+                keys = _keys(others.tails[strings], offsets[strings], symbols, scratch)
+                reached, backward = _compare(
+                    bits.having, keys, np.append(starts, strings.stop) - strings.start, scratch
+                )
+                yield Matches(own.take(places), other[runs], bits.sum_levels(reached, places), backward, reached)
 
 
-def _bits(one: Strings, runs: Array, numbered: Array, counts: Array, base: int, width: int) -> tuple[Array, Array]:
-    """Which strings have each symbol, (words, positions, runs * base), and each binary digit
-    of their counts, (words, digits, runs)."""
-    rank = ranks(one.lengths[runs])
-    anchor = np.repeat(np.arange(len(runs)), one.lengths[runs])
-    string = one.starts[runs][anchor] + rank
-    word, mask = rank // BITS, (1 << rank % BITS).astype(np.uint32)
-    has = np.zeros((width, one.neighbors, len(runs) * base), np.uint32)
-    for position in range(one.neighbors):
-        np.add.at(has[:, position], (word, anchor * base + numbered[string, position]), mask)
-    planes = np.zeros((width, int(counts[string].max()).bit_length(), len(runs)), np.uint32)
-    for digit in range(planes.shape[1]):
-        np.add.at(planes[:, digit], (word, anchor), mask * (counts[string] >> digit & 1).astype(np.uint32))
-    return has, planes
+@dataclass(frozen=True)
+class _RunBits:
+    """The distinct strings of some runs as bits, in uint16.
+
+    having: (words, positions, runs * symbols), the strings that have each symbol
+    count_digits: (words, binary digits, runs), how often each string occurs
+    """
+
+    having: Array
+    count_digits: Array
+
+    @classmethod
+    def of(cls, few: Strings, counts: Array, runs: Array, symbols: int, scratch: Scratch) -> "_RunBits":
+        lengths = few.lengths[runs]
+        strings, place = ranges(few.starts[runs], lengths), np.repeat(np.arange(len(runs)), lengths)
+        word, bit = np.divmod(ranks(lengths), BITS)
+        mask, words = (1 << bit).astype(np.uint16), int(word.max()) + 1
+        having = scratch.zeros("having", (words, few.neighbors, len(runs) * symbols), np.uint16)
+        for position in range(few.neighbors):
+            np.add.at(having[:, position], (word, place * symbols + few.tails[strings, position]), mask)
+        counts = counts[strings]
+        count_digits = np.zeros((words, int(counts.max()).bit_length(), len(runs)), np.uint16)
+        for digit in range(count_digits.shape[1]):
+            np.add.at(count_digits[:, digit], (word, place), mask * (counts >> digit & 1).astype(np.uint16))
+        return cls(having, count_digits)
+
+    def sum_levels(self, reached: Array, places: Array) -> Array:
+        """The sum of best scores over the strings of the run at each place: (words, pairs, levels) to (pairs,)."""
+        sums = np.zeros(len(places), np.int64)
+        for word, digits in zip(reached, self.count_digits * _FOUR_LEVELS, strict=True):
+            for four_levels in word.view(np.uint64).T:
+                for digit, strings in enumerate(digits):
+                    sums += np.bitwise_count(four_levels & strings.take(places)).astype(np.int64) << digit
+        return sums
 
 
-def _compare(has: Array, count_planes: Array, keys: Array, starts: Array) -> tuple[Array, Array, Array]:
-    forward = np.zeros(len(starts), np.int64)
-    reached = np.empty((len(has), len(keys), len(starts)), np.uint32)
-    if not len(keys):
-        return forward, forward, reached
-    best = np.zeros(keys.shape[1], np.uint8)
-    for word, planes, word_reached in zip(has, count_planes, reached, strict=True):
-        levels = score_levels(looked_up(list(word), list(keys)), len(keys))
-        np.maximum(best, sum((level != 0).view(np.uint8) for level in levels), out=best)
-        for level, out in zip(levels, word_reached, strict=True):
-            np.bitwise_or.reduceat(level, starts, out=out)
-        for digit, plane in enumerate(planes):
-            forward += np.add.reduce(np.bitwise_count(word_reached & plane), dtype=np.int64) << digit
-    return forward, np.add.reduceat(best, starts, dtype=np.int64), reached
+def _keys(tails: Array, offsets: Array, symbols: int, scratch: Scratch) -> Array:
+    """Where each symbol's word lies in `having`, (positions, strings), padded with zeros to whole cache lines."""
+    keys = scratch.empty("keys", (tails.shape[1], CACHE_LINE * ceil_div(len(tails), CACHE_LINE)), np.intp)
+    by_position = cv2.transpose(tails)
+    keys[:, : len(tails)] = np.minimum(by_position, np.full(len(tails), min(symbols - 1, _LAST_SYMBOL), np.uint16))
+    keys[:, : len(tails)] += offsets
+    keys[:, len(tails) :] = 0
+    return keys
+
+
+def _compare(having: Array, keys: Array, bounds: Array, scratch: Scratch) -> tuple[Array, Array]:
+    """Match strings, whose runs have these bounds. Returns `Matches.reached` and `Matches.backward`."""
+    length, padded = keys.shape
+    reached = np.empty((len(having), len(bounds) - 1, length), np.uint16)
+    circuit = Circuit(length, (padded,), np.uint16, scratch)
+    best = np.zeros(padded, np.uint8)
+    for word, word_reached in zip(having, reached, strict=True):
+        levels = circuit.looked_up(list(word), list(keys))
+        np.maximum(best, np.add.reduce((levels != 0).view(np.uint8), dtype=np.uint8), out=best)
+        # With a string's levels side by side, one uint64 takes four of them through the slow reduceat.
+        by_string = cv2.merge(list(levels[:, None, : bounds[-1]]))[0].view(np.uint64)
+        for four_levels, out in zip(by_string.T, word_reached.view(np.uint64).T, strict=True):
+            np.bitwise_or.reduceat(four_levels, bounds[:-1], out=out)
+    running = np.zeros(padded + 1, np.int64)
+    running[1:] = best
+    return reached, np.diff(np.cumsum(running, out=running).take(bounds))

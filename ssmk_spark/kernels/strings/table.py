@@ -13,20 +13,22 @@ in a pyramid, the cell. The strings of one image in one anchor are a *run*.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 
 import numpy as np
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array, ImageWords, WordGrid
-from ssmk_spark.kernels.ragged import first_of_each, ranges, stable_order
+from ssmk_spark.kernels.ragged import first_of_each, joined, ranges, stable_order
 
 OFF_GRID = 0
 """The symbol of a neighbour beyond the edge. A word's symbol is the word plus one."""
 
 _RING = [(-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1)]  # clockwise from up
 _READING_ORDER = {0: [], 4: [0, 6, 2, 4], 8: [7, 0, 1, 6, 2, 5, 4, 3]}
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2 ** 64 over the golden ratio
+_HASH_BITS = 18
 
 
 def tails_of(grid: WordGrid, neighbors: int, distance: int = 1) -> Array:
@@ -124,9 +126,18 @@ class Strings:
         firsts = np.flatnonzero(first_of_each(self.anchors))
         return self.anchors[firsts], np.append(firsts, len(self.anchors))
 
+    @cached_property
+    def _string_bounds(self) -> Array:
+        """The bounds in `tails` of each anchor of the directory, (anchors + 1,)."""
+        return np.append(0, np.cumsum(np.add.reduceat(self.lengths, self.directory[1][:-1], dtype=np.int64)))
+
     def anchor_sizes(self) -> Array:
         """The number of strings in each anchor of the directory."""
-        return np.add.reduceat(self.lengths, self.directory[1][:-1])
+        return np.diff(self._string_bounds)
+
+    def run_slices(self) -> list[slice]:
+        """The runs of each anchor of the directory."""
+        return [slice(start, stop) for start, stop in pairwise(self.directory[1].tolist())]
 
     def runs(self, chosen: Array) -> "Strings":
         """Some of the runs, in the order given."""
@@ -135,26 +146,43 @@ class Strings:
         return Strings(tails, self.anchors[chosen], self.images[chosen], lengths)
 
     def select(self, entries: Array) -> "Strings":
-        """The anchors at these entries of the directory, renumbered from 0 in the order given."""
+        """The anchors at these entries of the directory, renumbered from 0 in the order given.
+
+        The lengths come out as int64, however narrowly this table stores them.
+        """
         bounds = self.directory[1]
-        sizes = bounds[entries + 1] - bounds[entries]
-        part = self.runs(ranges(bounds[entries], sizes))
-        return Strings(part.tails, np.repeat(np.arange(len(entries)), sizes), part.images, part.lengths)
+        firsts, stops = bounds[entries], bounds[entries + 1]
+        return Strings(
+            joined(self.tails, self._string_bounds[entries], self._string_bounds[entries + 1]),
+            np.repeat(np.arange(len(entries)), stops - firsts),
+            joined(self.images, firsts, stops),
+            joined(self.lengths, firsts, stops).astype(np.int64, copy=False),
+        )
 
     def distinct(self) -> tuple["Strings", Array, Array]:
         """Each run without repeats, the count of each string there, and each original's place there."""
         run = np.repeat(np.arange(len(self.lengths)), self.lengths)
-        packed = self.tails.view(np.uint64) if self.neighbors else self.tails
-        order = np.lexsort([*packed.T, run])
+        # Sorting by a hash of the tail is quick. If two tails collide, a repeat may stay, which changes no sum.
+        hashes = (tail_hashes(self.tails) >> np.uint64(64 - _HASH_BITS)).astype(np.int64)
+        order, _ = stable_order(run << _HASH_BITS | hashes)
         new = first_of_each(run)
-        for column in packed[order].T:
-            new |= first_of_each(column)
+        for symbols in self.tails.view(np.uint64).T:
+            new |= first_of_each(symbols.take(order))
         kept = np.flatnonzero(new)
         lengths = np.bincount(run[kept], minlength=len(self.lengths))
         counts = np.diff(kept, append=len(run))
         place = np.empty_like(order)
         place[order] = np.cumsum(new) - 1
-        return Strings(self.tails[order[kept]], self.anchors, self.images, lengths), counts, place
+        return Strings(self.tails.take(order[kept], axis=0), self.anchors, self.images, lengths), counts, place
+
+
+def tail_hashes(tails: Array) -> Array:
+    """(strings,) uint64, whose high bits depend on every symbol."""
+    hashes = np.zeros(len(tails), np.uint64)
+    for four_symbols in tails.view(np.uint64).T:
+        hashes ^= four_symbols
+        hashes *= _HASH_FACTOR
+    return hashes
 
 
 @dataclass(frozen=True)

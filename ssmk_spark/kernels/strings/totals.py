@@ -1,14 +1,20 @@
 """The sum over anchors that makes a Gram block."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 
 from ssmk_spark.core.words import Array
+from ssmk_spark.kernels.strings.scratch import Scratch
 
 UNIT = 256
 """Terms raised to a power are rounded to 1 / UNIT, so that sums do not depend on their order."""
 
 _DENSE = 0.2  # above this share of the rows, moving whole rows beats addressing single entries
+_TABLED_TERMS = 1 << 12  # smaller terms look their power up
+_NARROW_MAX = np.iinfo(np.uint16).max
+_CHUNK_ENTRIES = 1 << 17  # this many sums are updated at a time, within the L2 cache
 
 
 def powered(terms: Array, power: float) -> Array:
@@ -18,52 +24,80 @@ def powered(terms: Array, power: float) -> Array:
     return np.rint(terms.astype(np.float64) ** power * UNIT).astype(np.int64)
 
 
+@dataclass(frozen=True)
+class Terms:
+    """min(d(A -> B), d(B -> A)) for row images A and column images B.
+
+    values is (rows, columns) for the distinct images of one anchor. Or all three are (pairs,), from any anchors.
+    """
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    def mirrored(self) -> "Terms":
+        return Terms(self.columns, self.rows, self.values.T)
+
+
 class Totals:
-    """A rows x columns sum to which each anchor adds the terms of the images that hold it."""
+    """A rows x columns sum of powered terms.
+
+    Matrices of bytes, which are most of the work, go to 16-bit sums. Those are moved to the wide
+    sums before they can overflow. Both are kept as columns x rows.
+    """
 
     def __init__(self, rows: int, columns: int, power: float) -> None:
-        self._power = power
-        self._table = powered(np.arange(256), power).astype(np.uint16)
-        # Kept as columns x rows, the shape that `add` has after one transposition.
+        self._power, self._scratch = power, Scratch()
+        self._powers = powered(np.arange(_TABLED_TERMS), power).astype(np.int32)
+        self._byte_powers = self._powers[:256].astype(np.uint16)
         self._wide = np.zeros((columns, rows), np.int32)
         self._narrow = np.zeros((columns, rows), np.uint16)
-        self._room = 0xFFFF
+        self._narrow_bound = 0
 
     def expect(self, largest: int) -> None:
         """Make room for sums up to this."""
         if largest > np.iinfo(self._wide.dtype).max:
             self._wide = self._wide.astype(np.int64)
 
-    def add(self, rows: Array, columns: Array, terms: Array) -> None:
-        """Add terms, (len(rows), len(columns)), at distinct rows and columns; or a term for each row and column."""
-        if terms.ndim == 1:
-            self._add_entries(rows, columns, terms)
-            return
-        height = self._wide.shape[1]
-        if terms.dtype != np.uint8 or len(rows) < _DENSE * height:
-            self._add_entries(rows[:, None], columns, terms)
-            return
-        spread = np.zeros((height, len(columns)), np.uint8)
-        spread[rows] = terms
-        turned: Array = cv2.transpose(spread)
-        if self._power != 1:
-            turned = cv2.LUT(turned, self._table)
-        if self._room < self._table[-1]:
-            self._flush()
-        self._room -= int(self._table[-1])
-        self._narrow[columns] += turned
-
-    def _add_entries(self, rows: Array, columns: Array, terms: Array) -> None:
-        """Add each term at its own row and column; the three broadcast together."""
-        values = self._table.take(terms) if terms.dtype == np.uint8 else powered(terms, self._power)
-        addresses = columns.astype(np.intp) * self._wide.shape[1] + rows
-        np.add.at(self._wide.ravel(), addresses.T.ravel(), values.T.astype(self._wide.dtype, order="C").ravel())
-
-    def _flush(self) -> None:
-        self._wide += self._narrow
-        self._narrow[:] = 0
-        self._room = 0xFFFF
+    def add(self, terms: Terms) -> None:
+        if terms.values.ndim == 1:
+            self._add_entries(terms.rows, terms.columns, terms.values)
+        elif terms.values.dtype == np.uint8 and len(terms.rows) >= _DENSE * self._wide.shape[1]:
+            self._add_bytes(terms)
+        else:
+            self._add_entries(terms.rows[:, None], terms.columns, terms.values)
 
     def result(self) -> Array:
+        """(rows, columns), int32 unless more was expected."""
         self._flush()
         return self._wide.T
+
+    def _add_entries(self, rows: Array, columns: Array, values: Array) -> None:
+        """Add each value at its own row and column; the three broadcast together."""
+        addresses = columns.astype(np.intp) * self._wide.shape[1] + rows
+        if self._power != 1:
+            values = self._powers.take(values) if values.max() < _TABLED_TERMS else powered(values, self._power)
+        if values.ndim == 2 and len(values) > 64:
+            addresses, values = addresses.T, values.T
+        np.add.at(self._wide.ravel(), addresses.ravel(), values.astype(self._wide.dtype, order="C", copy=False).ravel())
+
+    def _add_bytes(self, terms: Terms) -> None:
+        """Spread the terms over all rows, so that each of their columns is added in one piece."""
+        largest = int(self._byte_powers[-1])
+        if self._narrow_bound + largest > _NARROW_MAX:
+            self._flush()
+        self._narrow_bound += largest
+        height = self._wide.shape[1]
+        spread = self._scratch.zeros("spread", (height, len(terms.columns)), np.uint8)
+        spread[terms.rows] = terms.values
+        step = max(64, _CHUNK_ENTRIES // height // 64 * 64)
+        for start in range(0, len(terms.columns), step):
+            part = slice(start, start + step)
+            turned = cv2.transpose(spread[:, part])
+            self._narrow[terms.columns[part]] += turned if self._power == 1 else cv2.LUT(turned, self._byte_powers)
+
+    def _flush(self) -> None:
+        if self._narrow_bound:
+            self._wide += self._narrow
+            self._narrow.fill(0)
+            self._narrow_bound = 0

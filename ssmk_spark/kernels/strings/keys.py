@@ -1,0 +1,79 @@
+"""Small whole numbers, or *keys*, for the symbols that tails of four have at some of their positions.
+
+Equal symbols in one anchor get one key, wherever they stand and on whichever side:
+
+    a b c d  at positions (0, 1)   and   x a b y  at positions (1, 2)   share the key of "a b"
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from ssmk_spark.core.words import Array
+from ssmk_spark.kernels.ragged import dense_ids, one_of_each
+from ssmk_spark.kernels.strings.patterns import Positions
+from ssmk_spark.kernels.strings.table import Strings
+
+LENGTH = 4
+SUBSETS = {size: list(combinations(range(LENGTH), size)) for size in range(1, LENGTH + 1)}
+"""The sets of positions, by their size."""
+
+
+@dataclass(frozen=True)
+class KeyedStrings:
+    """The strings of the rows or of the columns, with their keys.
+
+    tail_ids: (strings,), each string's place among this side's distinct tails
+    keys: for each set of positions, (distinct tails,)
+    key_counts: for each size of set, how many keys both sides have in all
+    """
+
+    strings: Strings
+    tail_ids: Array
+    keys: dict[Positions, Array]
+    key_counts: dict[int, int]
+
+
+def with_keys(*sides: Strings) -> list[KeyedStrings]:
+    """The sides hold the same anchors, numbered from 0."""
+    tails = np.concatenate([side.tails for side in sides])
+    anchors = np.concatenate([np.repeat(side.directory[0], side.anchor_sizes()) for side in sides])
+    tail_ids, distinct = _number_tails(anchors, tails)
+    examples = one_of_each(tail_ids, distinct)
+    keys, key_counts = _number_subsets(anchors.take(examples), tails.take(examples, axis=0))
+
+    keyed = []
+    for side in sides:
+        shared_ids, tail_ids = np.split(tail_ids, [len(side.tails)])
+        own_ids, own_count = dense_ids(shared_ids, distinct)
+        present = shared_ids.take(one_of_each(own_ids, own_count))
+        keyed.append(KeyedStrings(side, own_ids, {subset: keys[subset].take(present) for subset in keys}, key_counts))
+    return keyed
+
+
+def _number_tails(anchors: Array, tails: Array) -> tuple[Array, int]:
+    """An id for each distinct (anchor, tail), and their number. Two symbols at a time cannot overflow."""
+    base = int(tails.max()) + 1
+    ids, count = anchors, int(anchors.max()) + 1
+    for first in range(0, LENGTH, 2):
+        ids, count = dense_ids((ids * base + tails[:, first]) * base + tails[:, first + 1], count * base**2)
+    return ids, count
+
+
+def _number_subsets(anchors: Array, tails: Array) -> tuple[dict[Positions, Array], dict[int, int]]:
+    """The keys of distinct tails. A set's key numbers the pair (key without its last position, last symbol)."""
+    base = int(tails.max()) + 1
+    symbols = np.ascontiguousarray(tails.T, np.intp)
+    keys: dict[Positions, Array] = {(): anchors}
+    counts = {0: int(anchors.max()) + 1}
+    for size in range(1, LENGTH):
+        pairs = np.empty((len(SUBSETS[size]), len(tails)), np.intp)
+        for row, subset in zip(pairs, SUBSETS[size], strict=True):
+            np.multiply(keys[subset[:-1]], base, out=row)
+            row += symbols[subset[-1]]
+        numbered, counts[size] = dense_ids(pairs, counts[size - 1] * base)
+        keys.update(zip(SUBSETS[size], numbered, strict=True))
+    keys[SUBSETS[LENGTH][0]], counts[LENGTH] = np.arange(len(tails)), len(tails)
+    del keys[()], counts[0]
+    return keys, counts

@@ -1,0 +1,91 @@
+"""Adds up the scores of each run's strings, in every image at once.
+
+The counters hold a byte, so a long run is cut into *pieces*. With the longest pieces first, those
+that have a k-th string are a prefix of the list, and all their k-th strings are added in one step:
+
+    piece 0    s s s s
+    piece 1    s s s          step 0 adds three strings, steps 1 and 2 add two, step 3 adds one
+    piece 2    s
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssmk_spark.core.arithmetic import ceil_div
+from ssmk_spark.core.words import Array
+from ssmk_spark.kernels.ragged import inverse, longer_than, ranks, stable_order
+from ssmk_spark.kernels.strings.counters import DIGITS, Counters
+from ssmk_spark.kernels.strings.keys import LENGTH, KeyedStrings
+from ssmk_spark.kernels.strings.scratch import Scratch
+
+BYTE_MAX = 255
+PIECE = BYTE_MAX // (LENGTH + 1)
+"""The most strings whose matches, centres included, are sure to fit a byte."""
+
+SCORE_DIGITS = (0, 1, 0)
+"""A tail's score, 0 to 4, comes as three bits that are worth 1, 2 and 1."""
+
+_OPERAND_WORDS = 1 << 13  # the counters' busy planes and addends then share the L2 cache
+
+
+@dataclass(frozen=True)
+class RunSums:
+    """d(run -> image) for each run and each image that holds its anchor.
+
+    capped: (runs, columns) uint8, where 255 stands for anything larger too
+    long_runs: (long runs,), the runs of more than one piece
+    exact: (long runs, columns) int32
+    """
+
+    capped: Array
+    long_runs: Array
+    exact: Array
+
+
+class Pieces:
+    """The pieces of one side's runs, and their sums in panels of 64 * words columns."""
+
+    def __init__(self, queries: KeyedStrings, panels: int, words: int, scratch: Scratch) -> None:
+        self._run_lengths, self._scratch = queries.strings.lengths, scratch
+        self._per_run = ceil_div(self._run_lengths, PIECE)
+        skipped = ranks(self._per_run) * PIECE
+        lengths = np.minimum(np.repeat(self._run_lengths, self._per_run) - skipped, PIECE)
+        longest_first, _ = stable_order(PIECE - lengths)
+        starts = (np.repeat(queries.strings.starts, self._per_run) + skipped)[longest_first]
+        self._lengths, self._places = lengths[longest_first], inverse(longest_first)
+        self._kth_tails = [queries.tail_ids.take(starts[:count] + k) for k, count in enumerate(longer_than(lengths))]
+        self._planes = scratch.empty("piece sums", (panels, DIGITS, len(lengths), words), np.uint64)
+
+    def add_up(self, panel: int, scores: Array) -> None:
+        """Sum one panel's scores, (3, distinct tails, words), over each piece."""
+        planes = self._planes[panel]
+        step = _OPERAND_WORDS // planes.shape[2]
+        for start in range(0, len(self._lengths), step):
+            part, longest = slice(start, start + step), int(self._lengths[start])
+            counters = Counters(planes[:, part], LENGTH * longest, self._scratch)
+            for tails in self._kth_tails[:longest]:
+                for bits, digit in zip(scores, SCORE_DIGITS, strict=True):
+                    counters.add(bits, tails[part], digit)
+            counters.unpack()
+
+    def by_run(self, name: str) -> RunSums:
+        """Join each run's pieces, and add 1 for each centre. The result lies in the scratch buffer of this name."""
+        firsts = np.cumsum(self._per_run) - self._per_run
+        capped = self._read(firsts, name)
+        long_runs = np.flatnonzero(self._per_run > 1)
+        exact = capped[long_runs] + self._run_lengths[long_runs, None].astype(np.int32)
+        for piece in range(1, int(self._per_run.max())):
+            longer = np.flatnonzero(self._per_run[long_runs] > piece)
+            exact[longer] += self._read(firsts[long_runs[longer]] + piece, "later pieces")
+        capped += self._run_lengths.astype(np.uint8)[:, None]
+        capped[long_runs] = np.minimum(exact, BYTE_MAX)
+        return RunSums(capped, long_runs, exact)
+
+    def _read(self, pieces: Array, name: str) -> Array:
+        """(pieces, columns) uint8: a piece's rows of all unpacked planes, side by side."""
+        panels, digits, count, words = self._planes.shape
+        rows = self._places[pieces, None] + np.arange(panels * digits) * count
+        sums = self._scratch.empty(name, (*rows.shape, words), np.uint64)
+        self._planes.reshape(-1, words).take(rows, axis=0, out=sums, mode="clip")
+        return sums.view(np.uint8).reshape(len(pieces), -1)
