@@ -6,16 +6,22 @@ BIN := $(abspath $(VENV))/bin
 # scripts/find_java.py links a suitable Java into the environment.
 RUN := PATH="$(BIN):$$PATH" JAVA_HOME="$$($(BIN)/python scripts/find_java.py)"
 
-.PHONY: demo test cluster-demo dist test-oldest
+.PHONY: demo lint test test-quick cluster-demo dist test-oldest
 
 demo: $(VENV)/.installed
 	$(RUN) $(BIN)/ssmk demo --out $(OUT)/demo
 
-test: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
 	$(RUN) $(BIN)/pytest -q
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -m "not spark and not slow"
 
 cluster-demo: $(VENV)/.installed
 	$(RUN) $(BIN)/python scripts/local_cluster.py $(OUT)/cluster

@@ -2,7 +2,7 @@
 
     python scripts/local_cluster.py OUT
 
-The workers get a Python that has the job's libraries but not the project.
+The workers get a Python that has the tasks' libraries, but neither the driver's nor the project.
 """
 
 import json
@@ -22,10 +22,11 @@ from urllib.request import ProxyHandler, build_opener
 
 import pyspark
 
-from ssmk_spark.synthetic import demo_images
+from ssmk_spark.cli.synthetic import demo_images
 
 HOST = "127.0.0.1"
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
+DRIVER_ONLY = ("sklearn", "scikit_learn", "matplotlib", "jinja2", "joblib", "click")
 SPARK_HOME = Path(pyspark.__file__).parent
 
 
@@ -44,12 +45,12 @@ class Cluster:
         return [str(SPARK_HOME / "bin" / "spark-submit"), "--master", self.url, *options, *spark, *script]
 
 
-def python_with(folder: Path, wanted: str = "*") -> Path:
+def python_with(folder: Path, wanted: str = "*", without: Sequence[str] = ()) -> Path:
     """A new environment that links to this one's matching packages, but never to the project."""
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
     for package in Path(sysconfig.get_path("purelib")).glob(wanted):
-        if "ssmk" not in package.name:
+        if "ssmk" not in package.name and not package.name.startswith(tuple(without)):
             (packages / package.name).symlink_to(package)
     return folder / "bin" / "python"
 
@@ -77,7 +78,7 @@ def local_cluster() -> Iterator[Cluster]:
         folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="ssmk-cluster-", ignore_cleanup_errors=True))
         )
-        python = python_with(folder / "python")
+        python = python_with(folder / "python", without=DRIVER_ONLY)
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
             "SPARK_HOME": str(SPARK_HOME),
             "SPARK_LOCAL_IP": HOST,

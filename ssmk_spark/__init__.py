@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from ssmk_spark.features.points import sift_at as sift_at
     from ssmk_spark.features.sift import dense_sift as dense_sift
     from ssmk_spark.kernels.kernel import ssmk_kernel as ssmk_kernel
-    from ssmk_spark.model import Model as Model
-    from ssmk_spark.model import load_model as load_model
+    from ssmk_spark.model.model import Model as Model
+    from ssmk_spark.model.model import load_model as load_model
     from ssmk_spark.spark.frames import predict_frame as predict_frame
     from ssmk_spark.spark.frames import word_grids_frame as word_grids_frame
-    from ssmk_spark.store.blocks import load_gram as load_gram
-    from ssmk_spark.store.inputs import load_grids as load_grids
+    from ssmk_spark.store.gram import load_gram as load_gram
+    from ssmk_spark.store.stored_grids import load_grids as load_grids
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "InputError": "core.errors",
@@ -33,12 +33,12 @@ _MODULES = {
     "sift_at": "features.points",
     "dense_sift": "features.sift",
     "ssmk_kernel": "kernels.kernel",
-    "Model": "model",
-    "load_model": "model",
+    "Model": "model.model",
+    "load_model": "model.model",
     "predict_frame": "spark.frames",
     "word_grids_frame": "spark.frames",
-    "load_gram": "store.blocks",
-    "load_grids": "store.inputs",
+    "load_gram": "store.gram",
+    "load_grids": "store.stored_grids",
 }
 __all__ = list(_MODULES)
 
@@ -47,3 +47,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,16 +1,17 @@
 """scikit-learn estimators. They run the same stages as the commands, in this process or in joblib's."""
 
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
+from warnings import warn
 
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
@@ -18,20 +19,24 @@ from ssmk_spark.core.errors import InputError, UnreadableImageError
 from ssmk_spark.core.settings import Settings, flatten
 from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.features.vocabulary import Vocabulary
-from ssmk_spark.files.location import Location, PathLike
-from ssmk_spark.kernels.kernel import Kernel, as_images
-from ssmk_spark.model import Model, load_model
-from ssmk_spark.pipeline.gram import kernel_of
-from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.runner import LocalRunner, even_chunks
-from ssmk_spark.pipeline.shards import describe, described
+from ssmk_spark.files.location import PathLike
+from ssmk_spark.kernels.kernel import Kernel, as_images, kernel_of
+from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.model.describing import cannot_be_read, iter_word_grids
+from ssmk_spark.model.model import Model, load_model
+from ssmk_spark.model.predictor import Predictor
+from ssmk_spark.pipeline.dataset import Dataset
+from ssmk_spark.pipeline.run import Run, temporary_run
+from ssmk_spark.pipeline.runner import ProcessRunner, even_chunks
 from ssmk_spark.pipeline.survey import survey
-from ssmk_spark.pipeline.training import class_numbers, fit
+from ssmk_spark.pipeline.training import train, unconverged_note
 from ssmk_spark.pipeline.vocabulary import learn_vocabulary
-from ssmk_spark.store.folder import Folder
-from ssmk_spark.store.images import Item
-from ssmk_spark.store.inputs import items_of
+from ssmk_spark.sources.base import Item
+from ssmk_spark.sources.memory import items_of
 from ssmk_spark.store.presets import resolve
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _KEYS = {
     "vocabulary_size": "vocabulary.size",
@@ -60,22 +65,20 @@ class _Estimator(BaseEstimator):
         )
 
     @contextmanager
-    def _surveyed(self, items: Sequence[Item]) -> Iterator[tuple[Run, list[Item]]]:
+    def _surveyed(self, items: Sequence[Item]) -> Iterator[tuple[Run, Dataset]]:
         """A run in a temporary folder. No image is ever dropped, since rows must match the caller's."""
         if not items:
             raise InputError("There are no images to fit on.")
-        jobs = effective_n_jobs(self.n_jobs)
-        with tempfile.TemporaryDirectory(prefix="ssmk-") as folder:
-            run = Run(self._resolved(), Folder(Location(folder)), LocalRunner(jobs), jobs)
+        with temporary_run("fit", self._resolved(), ProcessRunner(effective_n_jobs(self.n_jobs))) as run:
             found = survey(run, items)
-            if found.skipped:
-                raise UnreadableImageError("{} cannot be read: {}.".format(*found.skipped[0]))
-            yield run, found.items
+            if found.tally.skipped:
+                raise UnreadableImageError(cannot_be_read(*found.tally.skipped[0]))
+            yield run, Dataset(found.items, deep=found.deep)
 
-    def _in_parts(self, work: Any, inputs: Sequence[Any]) -> list[Any]:
-        runner = LocalRunner(effective_n_jobs(self.n_jobs))
+    def _in_parts(self, work: Callable[[Sequence[T]], R], inputs: Sequence[T]) -> list[R]:
+        runner = ProcessRunner(effective_n_jobs(self.n_jobs))
         parts = even_chunks(inputs, runner.cores, max(len(inputs), 1), self._least_per_job)
-        return runner.map_partitions(work, parts, [0] * len(parts), lambda _: None)
+        return runner.map_partitions(work, parts, lambda _: None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,7 +89,7 @@ class _Estimator(BaseEstimator):
 
 
 class SSMKClassifier(ClassifierMixin, _Estimator):
-    """Classifies images, given as paths or as grey, RGB or RGBA arrays.
+    """Classifies images, given as paths, image bytes, PIL images or pixel arrays.
 
     `settings` maps any other dotted key to its value. C is a number, or candidates to choose from.
     After `fit`: `classes_`, and `model_`, which is what `ssmk train` would have made.
@@ -122,28 +125,32 @@ class SSMKClassifier(ClassifierMixin, _Estimator):
         items = [
             replace(item, label=str(label), group=name) for item, label, name in zip(items, labels, names, strict=True)
         ]
-        with self._surveyed(items) as (run, surveyed):
-            class_numbers(surveyed)
-            learned = learn_vocabulary(run, surveyed)
-            self.model_: Model = fit(run, learned, *describe(run, learned, surveyed)).model.in_memory()
+        with self._surveyed(items) as (run, dataset):
+            training = train(run, dataset)
+            self.model_: Model = training.model.in_memory()
+        if training.unconverged:
+            warn(unconverged_note(training.unconverged), ConvergenceWarning, stacklevel=2)
         self.classes_: Array = np.unique(labels)
         return self
 
-    def _decisions(self, X: Iterable[Any]) -> Array:
+    def _decide(self, X: Iterable[Any]) -> Decisions:
         check_is_fitted(self)
-        parts = self._in_parts(self.model_.decision_function, [item.source for item in items_of(X)])
-        columns = [self.model_.classes.index(str(label)) for label in self.classes_]
-        return np.vstack([np.empty((0, len(columns))), *parts])[:, columns]
+        parts = self._in_parts(partial(Predictor.decide_items, self.model_.predictor), items_of(X))
+        return Decisions.joined(self.model_.classes, parts)
+
+    @property
+    def _columns(self) -> Array:
+        """The place of each of `classes_` among the model's classes, which are sorted as text."""
+        return np.array([self.model_.classes.index(str(label)) for label in self.classes_])
 
     def decision_function(self, X: Iterable[Any]) -> Array:
         """(images, classes) or, for two classes, (images,): positive for `classes_[1]`."""
-        values = self._decisions(X)
+        values = self._decide(X).values[:, self._columns]
         return (values[:, 1] - values[:, 0]) / 2 if len(self.classes_) == 2 else values
 
     def predict(self, X: Iterable[Any]) -> Array:
-        best = self._decisions(X).argmax(axis=1)
-        labels: Array = self.classes_[best]
-        return labels
+        winners = self._decide(X).winners
+        return self.classes_[np.argsort(self._columns)[winners]]
 
     def save(self, path: PathLike) -> None:
         """Write a model folder for the commands. Its labels are text."""
@@ -160,7 +167,7 @@ class SSMKClassifier(ClassifierMixin, _Estimator):
 
 
 def _words(vocabulary: Vocabulary, items: Sequence[Item]) -> list[ImageWords]:
-    return list(described(vocabulary, items))
+    return list(iter_word_grids(vocabulary, items))
 
 
 class WordGridTransformer(TransformerMixin, _Estimator):
@@ -186,8 +193,8 @@ class WordGridTransformer(TransformerMixin, _Estimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Iterable[Any], y: Any = None) -> Self:
-        with self._surveyed(items_of(X)) as (run, surveyed):
-            self.vocabulary_: Vocabulary = learn_vocabulary(run, surveyed).vocabulary
+        with self._surveyed(items_of(X)) as (run, dataset):
+            self.vocabulary_: Vocabulary = learn_vocabulary(run, dataset.items, dataset.deep).fitted.vocabulary
         return self
 
     def transform(self, X: Iterable[Any]) -> list[Array | ImageWords]:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.helpers import SMALL, ssmk, write_images
+from tests.helpers import SMALL, SMALL_DEFAULT, ssmk, write_images
 
 # No test may reach a real store or look for real credentials.
 os.environ.update(
@@ -39,4 +39,12 @@ def model(images, tmp_path_factory):
 def grids(images, tmp_path_factory):
     folder = tmp_path_factory.mktemp("grids")
     ssmk("grids", images, "--out", folder, *SMALL)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def default_grids(images, tmp_path_factory):
+    """Of several channels, and with a kernel that is not the plain one."""
+    folder = tmp_path_factory.mktemp("default-grids")
+    ssmk("grids", images, "--out", folder, *SMALL_DEFAULT)
     return folder

@@ -23,6 +23,7 @@ def sets(values):
     return [part for key, value in values.items() for part in ("--set", f"{key}={value}")]
 
 
+SMALL_DEFAULT = sets({"vocabulary.size": 30, "vocabulary.samples": 2000, "descriptor.string_words": 12})
 SMALL = ["--preset", "ssmk-paper", *sets(SMALL_SETTINGS)]
 
 

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from ssmk_spark.sources.memory import items_of
 
 from ssmk_spark import InputError, load_grids, load_model, ssmk_kernel
-from ssmk_spark.pipeline.explanation import explain
-from ssmk_spark.store.inputs import items_of
+from ssmk_spark.model.explanation import explain
 from tests.helpers import read_csv, sets, ssmk
 
 
@@ -44,12 +44,8 @@ def test_a_model_is_self_contained_and_names_training_images_that_are_gone(image
     moved = (tmp_path / "model").rename(tmp_path / "moved")
     for gone in (folder, tmp_path / "grids", moved / "store" / "blocks"):
         shutil.rmtree(gone)
-    assert {file.read_bytes()[:1] for file in moved.rglob("*") if file.is_file()} <= {
-        b"",
-        b"{",
-        b"P",
-        b"p",
-    }  # JSON, Parquet, CSV
+    stored = [file for file in moved.rglob("*") if file.is_file() and file.parent.name != "ssmk-owned"]
+    assert {file.read_bytes()[:1] for file in stored} == {b"{", b"P", b"p"}  # JSON, Parquet, CSV
 
     image, loaded = unseen / "strokes" / "00.png", load_model(moved)
     explained = explain(loaded, *items_of([image]))

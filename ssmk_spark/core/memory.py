@@ -15,6 +15,9 @@ BAND_IMAGES = 3400
 BAND_POINTS = 5_000_000
 """What one side of a Gram block may hold in a task of the default size."""
 
+PREPARED_BYTES = 900 * MEGABYTE
+"""What a loaded model may keep prepared between calls."""
+
 DRIVER_BASE_BYTES = 350_000_000
 DRIVER_BYTES_AN_IMAGE = 3000  # its id, label, location and digest, as Python objects
 EXACT_BYTES_A_PAIR = 10  # the float64 matrix, and libsvm's cache

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -38,8 +37,10 @@ def _one_or_three(bands: tuple[int, ...]) -> tuple[int, ...]:
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1, max_length=16)]
 _Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
-FEATURE_SECTIONS = ("descriptor", "sampling", "vocabulary")
-"""The sections that decide an image's words, and so are fixed once a vocabulary or grids exist."""
+FEATURE_KEYS = ("input.bands", "descriptor.", "sampling.", "vocabulary.")
+"""How the keys begin that decide an image's words, and so are fixed once a vocabulary or grids exist."""
+MODEL_KEYS = (*FEATURE_KEYS, "kernel.", "svm.", "seed")
+"""Likewise for a model."""
 
 
 class Section(BaseModel):
@@ -60,7 +61,7 @@ class InputSettings(Section):
 
 
 class DescriptorSettings(Section):
-    name: Annotated[Literal["sift", "pca-sift"], _Lowered] = "sift"
+    name: Annotated[str, _Lowered] = "sift"
     """`sift`, or `pca-sift`: the gradients of a turned 41 x 41 patch."""
     max_side: int | None = Field(default=None, ge=16)
     """Images with a longer side are shrunk to this many pixels. Unset, none is."""
@@ -70,6 +71,8 @@ class DescriptorSettings(Section):
     """Pixels between grid points."""
     bin_sizes: Several[Annotated[float, Field(ge=1, le=100)]] = (2.5,)
     """The width of a spatial bin in pixels; a patch is 4 bins wide. Each size is a channel."""
+    halve_from: float | None = Field(default=None, ge=2)
+    """Compute colour, and SIFT with bins this wide or wider, on the image at half its size. For an even `step`."""
     smoothing: float = Field(default=0.17, ge=0, le=2)
     """The Gaussian applied before gradients are taken, in bins."""
     min_contrast: float = Field(default=0.1, ge=0.001)
@@ -78,16 +81,25 @@ class DescriptorSettings(Section):
     """Grid points in areas of one grey level, such as a plain background, are no string centres."""
     root: bool = False
     """RootSIFT: the square root of the descriptor scaled to sum to 1."""
+    contrast_floor: float | None = Field(default=None, ge=0)
+    """Keep each patch's contrast: divide it by its sum plus this share of the image's mean sum. Unset, SIFT's cap."""
+    folded: bool = False
+    """Add a channel for each bin size in which opposite orientations are one: a negative gets the same words."""
     oriented: bool = False
     """Turn SIFT, and the order in which neighbours are read, to each point's dominant orientation."""
     dimensions: int | None = Field(default=None, ge=1, le=128)
     """Reduce descriptors to this many principal components. `pca-sift` keeps 36 if unset."""
     whiten: float = Field(default=0, ge=0, le=1)
-    """Above 0, divide each component by its deviation to this power and scale to unit length."""
+    """Above 0, divide each component by its deviation to this power. Without a floor, scale to unit length."""
     colour_words: int = Field(default=0, ge=0, le=65_535)
     """Above 0, add a channel of this many words for the Lab colours around each point."""
     string_words: int = Field(default=0, ge=0, le=65_535)
-    """Above 0, add a last channel of this many words for the middle bin size. Strings pay with few words."""
+    """Above 0, add a last channel of this many words for the first bin size. Strings pay with few words."""
+
+    @property
+    def unit_length(self) -> bool:
+        """Whether projected descriptors are scaled to length 1, which would undo a contrast floor."""
+        return self.whiten > 0 and self.contrast_floor is None
 
 
 class SamplingSettings(Section):
@@ -106,6 +118,11 @@ class SamplingSettings(Section):
     colour: bool = False
     """Measure variance or entropy over red, green and blue in place of grey."""
 
+    @property
+    def selective(self) -> bool:
+        """Whether anything but the whole grid is asked for."""
+        return self.method != "grid" or self.points is not None or self.share < 1
+
 
 class VocabularySettings(Section):
     size: int = Field(default=100, ge=1, le=65_535)
@@ -116,6 +133,8 @@ class VocabularySettings(Section):
     """Training images that they are drawn from."""
     shared: bool = False
     """Learn one vocabulary for all bin sizes."""
+    quick: bool = False
+    """Start k-means from random descriptors and make 3 passes, in place of k-means++ and up to 10."""
 
 
 class KernelSettings(Section):
@@ -164,6 +183,8 @@ class EvaluateSettings(Section):
     """Training images a class. Unset, half of each class."""
     test_per_class: int | None = Field(default=None, ge=1)
     """The most test images a class. Unset, all that are left."""
+    one_vocabulary: bool = False
+    """Learn one vocabulary from images that train in every split, in place of one for each split."""
 
 
 class ResourceSettings(Section):
@@ -239,19 +260,3 @@ def _nearest(key: str, known: Iterable[str]) -> str:
         return max(difflib.SequenceMatcher(None, key.lower(), text).ratio() for text in (other, other.split(".")[-1]))
 
     return max(known, key=likeness)
-
-
-def parse_value(text: str) -> Any:
-    """What was typed after `key=`: a TOML value, a list with or without brackets, or a bare word."""
-    text = text.strip()
-    try:
-        return tomllib.loads(f"value = {f'[{text}]' if ',' in text and text[0] != '[' else text.lower()}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text.lower()
-
-
-def split_assignment(assignment: str) -> tuple[str, str]:
-    key, equals, value = assignment.partition("=")
-    if not equals:
-        raise InputError(f"{assignment!r} has no value. Write key=value, such as vocabulary.size=200.")
-    return key.strip(), value

@@ -1,10 +1,11 @@
 """Holding BLAS and OpenCV to one thread for the length of a call."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache
 
 import cv2
 from threadpoolctl import ThreadpoolController
@@ -14,8 +15,9 @@ def local_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _blas() -> ThreadpoolController:
+@lru_cache(maxsize=1)
+def _blas(loaded_modules: int) -> ThreadpoolController:
+    """Finding the libraries is slow, so it is done again only after an import, which may have brought another."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -26,6 +28,7 @@ class _SharedLimit:
         self._lock = threading.Lock()
         self._holders = 0
         self._restore = ExitStack()
+        self._limited: ThreadpoolController | None = None
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -33,7 +36,9 @@ class _SharedLimit:
             if not self._holders:
                 self._restore.callback(cv2.setNumThreads, cv2.getNumThreads())
                 cv2.setNumThreads(0)
-                self._restore.enter_context(_blas().limit(limits=1))
+            if (blas := _blas(len(sys.modules))) is not self._limited:
+                self._restore.enter_context(blas.limit(limits=1))
+                self._limited = blas
             self._holders += 1
         try:
             yield
@@ -42,7 +47,12 @@ class _SharedLimit:
                 self._holders -= 1
                 if not self._holders:
                     self._restore.close()
+                    self._limited = None
 
 
-one_thread = _SharedLimit().held
-"""Tasks are the unit of parallelism, and BLAS must round alike however many cores there are."""
+_LIMIT = _SharedLimit()
+
+
+def one_thread() -> AbstractContextManager[None]:
+    """Tasks are the unit of parallelism, and BLAS must round alike however many cores there are."""
+    return _LIMIT.held()

@@ -136,6 +136,10 @@ class Describer:
 
     def sift(self, points: Array, angles: Array | None = None) -> Array:
         """(points, 128) float32."""
+        return normalise(self.bins(points, angles), self._min_contrast)
+
+    def bins(self, points: Array, angles: Array | None = None) -> Array:
+        """`sift` before `normalise`."""
         fine = np.linspace(-2.5, 2.5, 101)
         weights = bin_weights(fine, 1)
         centres, mass = weights @ fine / weights.sum(axis=1), weights.sum(axis=1) / 20
@@ -146,7 +150,7 @@ class Describer:
             bins = bins @ np.maximum(0, 1 - np.abs(apart)).astype(np.float32)
         descriptors = bins.reshape(len(points), 128)
         descriptors *= np.repeat(np.outer(mass, mass), 8).astype(np.float32)
-        return normalise(descriptors, self._min_contrast)
+        return descriptors
 
     def patch_gradients(self, points: Array, angles: Array) -> Iterator[Array]:
         """PCA-SIFT's input: unit vectors of 39 x 39 x 2 gradients, in chunks of (points, 3042)."""

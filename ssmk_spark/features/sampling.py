@@ -12,7 +12,7 @@ import numpy as np
 
 from ssmk_spark.core.settings import SamplingSettings
 from ssmk_spark.core.words import Array
-from ssmk_spark.features.decode import Pixels
+from ssmk_spark.features.decoding import Pixels
 from ssmk_spark.features.sift import grid_points, smoothed
 
 

@@ -118,7 +118,7 @@ def dense_sift(
     smoothing is the standard deviation of the Gaussian applied first.
     """
     image = np.asarray(image)
-    chunks = iter_dense_sift(image, step, bin_size, smoothing, min_contrast)
+    chunks = (normalise(bins, min_contrast) for bins in iter_dense_bins(image, step, bin_size, smoothing))
     first = next(chunks)
     rows, columns = (len(grid_points(side, int(step))) for side in image.shape)
     if len(first) == rows * columns:
@@ -130,10 +130,10 @@ def dense_sift(
     return descriptors.reshape(rows, columns, 128)
 
 
-def iter_dense_sift(
-    grey: Array, step: int, bin_size: float, smoothing: float, min_contrast: float, chosen: Array | None = None
+def iter_dense_bins(
+    grey: Array, step: int, bin_size: float, smoothing: float, chosen: Array | None = None
 ) -> Iterator[Array]:
-    """`dense_sift` strip by strip, as chunks of (points, 128) in reading order. No more than a strip is held.
+    """`dense_sift` before `normalise`, as chunks of (points, 128) in reading order. No more than a strip is held.
 
     chosen, the ascending flat indices of some grid points, gives only their descriptors.
     """
@@ -154,7 +154,7 @@ def iter_dense_sift(
                 continue
             order = order[chosen[start:stop] - first_point]
         bins = pooler.bins(strip_ys)
-        yield normalise(bins.reshape(-1, 8).take(order, axis=0).reshape(-1, 128), min_contrast)
+        yield bins.reshape(-1, 8).take(order, axis=0).reshape(-1, 128)
 
 
 def _rows_per_strip(width: int, ys: range, xs: range, bin_size: float) -> int:

@@ -5,46 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.words import Array, ImageWords
-from ssmk_spark.features.describe import Recipe, SampledImage
+from ssmk_spark.core.words import Array, ImageWords, WordGrid
+from ssmk_spark.features.decoding import Content, Pixels
+from ssmk_spark.features.descriptors.base import Vectors
+from ssmk_spark.features.extractor import Extractor
+from ssmk_spark.features.image import SampledImage
+from ssmk_spark.features.projection import Projection
+from ssmk_spark.features.recipe import Recipe
 
-_SCORES_AT_ONCE = 1 << 18
-
-
-@dataclass(frozen=True)
-class Projection:
-    """PCA. basis is (length, dimensions), and offset is the projected mean."""
-
-    basis: Array
-    offset: Array
-    unit_length: bool
-
-    @classmethod
-    def learn(cls, sample: Array, dimensions: int, whiten: float, seed: int) -> "Projection":
-        from sklearn.utils.extmath import randomized_svd
-
-        if len(sample) <= dimensions:
-            raise InputError(
-                f"The training images give {len(sample)} descriptors, too few for {dimensions} principal "
-                "components. Add images or points, or lower descriptor.dimensions."
-            )
-        mean = sample.mean(axis=0)
-        _, spread, axes = randomized_svd(sample - mean, dimensions, n_oversamples=30, n_iter=3, random_state=seed)
-        # The floor keeps whitening from blowing up directions that the sample hardly has.
-        basis = (axes.T / np.maximum(spread, 1e-2 * spread[0] + 1e-9) ** whiten).astype(np.float32)
-        return cls(np.ascontiguousarray(basis), mean @ basis, whiten > 0)
-
-    def apply(self, descriptors: Array) -> Array:
-        projected: Array = descriptors @ self.basis
-        projected -= self.offset
-        if self.unit_length:
-            projected *= (1 / np.maximum(np.sqrt(np.vecdot(projected, projected)), np.float32(1e-12)))[:, None]
-        return projected
+_THOROUGH = {"init": "k-means++", "batch_size": 2048, "max_iter": 10}
+_QUICK = {"init": "random", "batch_size": 1024, "max_iter": 3}
+_SCORES_AT_ONCE = 1 << 18  # a megabyte, which stays in the processor's cache
 
 
-def learn_words(sample: Array, size: int, seed: int) -> Array:
+def learn_words(sample: Array, size: int, quick: bool, seed: int) -> Array:
     """MiniBatchKMeans centres, (size, length) float32."""
     from sklearn.cluster import MiniBatchKMeans
 
@@ -53,60 +30,65 @@ def learn_words(sample: Array, size: int, seed: int) -> Array:
             f"The training images give {len(sample):,} descriptors, fewer than the {size:,} words asked for. "
             "Add images, or lower vocabulary.size."
         )
-    kmeans = MiniBatchKMeans(
-        size,
-        batch_size=2048,
-        max_iter=10,
-        n_init=1,
-        init_size=max(3 * size, 2048),
-        compute_labels=False,
-        random_state=seed,
-    )
-    centres: Array = kmeans.fit(sample).cluster_centers_
+    effort = _QUICK if quick else _THOROUGH
+    init_size = max(3 * size, 2048)
+    kmeans = MiniBatchKMeans(size, n_init=1, init_size=init_size, compute_labels=False, random_state=seed, **effort)
+    with threadpool_limits(1, user_api="openmp"):  # OpenMP's limit holds for the calling thread only
+        centres: Array = kmeans.fit(sample).cluster_centers_
     return centres
 
 
-def sample_descriptors(
-    sites: SampledImage, projections: Sequence[Projection | None], count: int, rng: np.random.Generator
-) -> list[Array]:
-    """For each of the first len(projections) channels, the descriptors of up to `count` random points."""
-    chosen = rng.permutation(len(sites.points))[:count]
-    return [
-        np.concatenate(
-            [projection.apply(chunk) if projection else chunk for chunk in sites.describe(channel, chosen).chunks]
-        )
-        for channel, projection in enumerate(projections)
-        if len(chosen)
-    ]
+def _nearest_words(vectors: Array, scorer: Array) -> Array:
+    """(points,) from vectors (points, length) and a scorer (length + 1, words)."""
+    extended = np.ones((len(vectors), len(scorer)), np.float32)
+    extended[:, :-1] = vectors
+    words = np.empty(len(vectors), np.intp)
+    step = max(64, _SCORES_AT_ONCE // scorer.shape[1])
+    scores = np.empty((min(step, len(vectors)), scorer.shape[1]), np.float32)
+    for start in range(0, len(vectors), step):
+        part = extended[start : start + step]
+        np.matmul(part, scorer, out=scores[: len(part)]).argmax(axis=1, out=words[start : start + step])
+    return words
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Turns images into words. There is a projection and an array of centres for each channel."""
+    """Turns images into words. There is a projection for each descriptor, and (words, length) for each channel."""
 
     recipe: Recipe
     projections: Sequence[Projection | None]
     centres: Sequence[Array]
 
     @cached_property
+    def extractor(self) -> Extractor:
+        return Extractor(self.recipe)
+
+    @cached_property
     def _scorers(self) -> list[Array]:
         # The nearest centre c has the largest x.c - |c|^2 / 2: one product, once x ends in a 1.
         return [np.vstack([centres.T, -np.vecdot(centres, centres) / 2]) for centres in self.centres]
 
-    def words(self, source: bytes | Array) -> ImageWords:
-        return self.words_at(SampledImage(source, self.recipe))
+    def words(self, content: Content | Pixels) -> ImageWords:
+        return self.words_of(self.extractor.open(content))
 
-    def words_at(self, sites: SampledImage) -> ImageWords:
-        grids = []
-        for channel, (projection, scorer) in enumerate(zip(self.projections, self._scorers, strict=True)):
-            described = sites.describe(channel)
-            step = max(64, _SCORES_AT_ONCE // scorer.shape[1])
-            words = [np.empty(0, np.intp)]
-            for chunk in described.chunks:
-                for start in range(0, len(chunk), step):
-                    part = chunk[start : start + step]
-                    extended = np.ones((len(part), len(scorer)), np.float32)
-                    extended[:, :-1] = projection.apply(part) if projection else part
-                    words.append((extended @ scorer).argmax(axis=1))
-            grids.append(sites.word_grid(np.concatenate(words), described.angles))
-        return tuple(grids)
+    def words_of(self, image: SampledImage) -> ImageWords:
+        grids: dict[int, WordGrid] = {}
+        for index in range(len(self.extractor.descriptors)):
+            grids |= self._grids_of_descriptor(image, index)
+        return tuple(grids[channel] for channel in sorted(grids))
+
+    def _grids_of_descriptor(self, image: SampledImage, index: int) -> dict[int, WordGrid]:
+        """The grid of each channel that this descriptor feeds. Its vectors are computed once for all of them."""
+        descriptor, projection = self.extractor.descriptors[index], self.projections[index]
+        placement = descriptor.place(image)
+        vectors = descriptor.describe(image, None) if len(placement.points) else Vectors([])
+        words = {
+            number: [np.empty(0, np.intp)]
+            for number, channel in enumerate(self.extractor.channels)
+            if channel.descriptor == index
+        }
+        for chunk in vectors.chunks:
+            projected = projection.apply(chunk) if projection else chunk
+            for number, parts in words.items():
+                parts.append(_nearest_words(projected, self._scorers[number]))
+        return {number: placement.word_grid(np.concatenate(parts), vectors.turns) for number, parts in words.items()}

@@ -72,6 +72,11 @@ class Kernel:
             return np.float32
         return np.int64 if self.weights == [1] and self.parts[0].whole_numbers else np.float64
 
+    @property
+    def tabulates(self) -> bool:
+        """Whether a model gains by storing what `weigh` gives."""
+        return any(part.tabulates for part in self.parts)
+
     def band_load(self, images: int, points: int) -> float:
         """How many bands these images fill. points is the sum of the images' largest channels."""
         return self.memory.band_load(images, points * max(part.pooled_channels for part in self.parts))

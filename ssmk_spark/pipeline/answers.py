@@ -1,127 +1,190 @@
-"""The stage behind `predict` and `similar`: each image's best classes or nearest training images.
+"""The stage behind `predict` and `similar`.
 
-Tasks keep only those few numbers of each kernel row, and store them, so that a run can resume.
+Tasks keep only a few numbers of each image, and store them by its digest, so that a run can resume. A first run has no
+survey: each file is read once, by the task that answers it.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
-from ssmk_spark.core.words import Array
+from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.files.location import Location
-from ssmk_spark.learning.neighbours import top as best_columns
-from ssmk_spark.model import BATCH_IMAGES, Model
-from ssmk_spark.pipeline.dataset import Dataset
-from ssmk_spark.pipeline.gram import reusable_blocks
+from ssmk_spark.model.describing import try_open
+from ssmk_spark.model.predictor import takes_only_grids
+from ssmk_spark.pipeline.checking import inspect_files
+from ssmk_spark.pipeline.gram import find_blocks
+from ssmk_spark.pipeline.inputs import Input, check_same_words
+from ssmk_spark.pipeline.questions import Question, Replies
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.shards import described
+from ssmk_spark.pipeline.survey import survey
+from ssmk_spark.pipeline.tally import Tally
+from ssmk_spark.sources.base import Item
+from ssmk_spark.sources.reading import digest_of, iter_contents
 from ssmk_spark.store.blocks import Blocks
-from ssmk_spark.store.images import Item
-from ssmk_spark.store.sealed import key_of, read_arrays, write_arrays
-from ssmk_spark.store.shards import Collection
+from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.sealed import read_arrays, write_arrays
+from ssmk_spark.store.versions import key_of
 
 log = logging.getLogger(__name__)
 
-Answers = tuple[list[str], Array, Array]
-"""Digests, and for each a row of class or training-image numbers and a row of their scores."""
+TASK_IMAGES = 2048
+_TASK_POINTS = 3_000_000
+_LEAST_TASK_IMAGES = 16
+_ALWAYS_SMALL = 16
+_SMALL_IMAGES = 256
+_SMALL_POINT_PAIRS = 2e9
 
 
 @dataclass(frozen=True)
-class Question:
-    """With `top`, the nearest training images; without, the winning class."""
+class Answers:
+    """The replies have a row for each digest."""
 
-    model: Model
-    top: int | None = None
-
-    @property
-    def targets(self) -> Collection:
-        return self.model.training if self.top else self.model.references
-
-    def of_rows(self, rows: Array) -> tuple[Array, Array]:
-        values = rows if self.top else self.model.machine.decide(rows)
-        best = best_columns(values, self.top or 1)
-        return best, np.take_along_axis(values, best, axis=1)
+    digests: Sequence[str] = ()
+    replies: Replies = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class _Stored:
-    """Grids whose blocks against the targets are all stored."""
+class Answered:
+    """The replies have a row for each item; there are none without items."""
+
+    items: Sequence[Item]
+    replies: Replies
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class _GridsTask:
+    """With `blocks`, all blocks of these grids against the targets are stored."""
 
     grids: Collection
-    blocks: Blocks
+    blocks: Blocks | None = None
+
+    def __len__(self) -> int:
+        return len(self.grids)
 
 
-_Task = Sequence[Item] | Collection | _Stored
-
-
-def _items(task: _Task) -> Sequence[Item]:
-    return task.grids.items if isinstance(task, _Stored) else task.items if isinstance(task, Collection) else task
-
-
-def _answer(question: Question, home: Location, key: str, task: _Task) -> Answers:
-    model, digests = question.model, [item.digest for item in _items(task)]
-    if isinstance(task, _Stored):
-        numbers, scores = question.of_rows(task.blocks.matrix(task.grids, question.targets, model.voters.kernel.dtype))
-    else:
-        images = task.read() if isinstance(task, Collection) else list(described(model.vocabulary, task))
-        numbers, scores = (
-            model.gallery.nearest(images, question.top) if question.top else question.of_rows(model.voters.rows(images))
-        )
-    write_arrays(
-        home / f"{key}-{key_of(digests)}.parquet", {"numbers": numbers, "scores": scores}, {"digests": digests}
-    )
-    return digests, numbers, scores
+def _stored(question: Question, store: Store, items: Sequence[Item], replies: Replies) -> Answers:
+    digests = [item.digest for item in items]
+    write_arrays(store.path(Kind.ANSWERS, f"{question.key}-{key_of(digests)}"), replies, {"digests": digests})
+    return Answers(digests, replies)
 
 
 def _read(location: Location) -> Answers:
-    arrays, facts = read_arrays(location)
-    return facts["digests"], arrays["numbers"], arrays["scores"]
+    replies, facts = read_arrays(location)
+    return Answers(facts["digests"], replies)
 
 
-def _grid_tasks(run: Run, question: Question, grids: Collection) -> Iterator[_Task]:
-    blocks, _, whole = reusable_blocks(run, grids, question.targets)
-    usable = not question.top or question.model.settings.kernel.normalize
-    fresh = []
-    for shard, members in zip(grids.shards, grids.members(), strict=True):
-        keys = {blocks.key(shard, target) for target in question.targets.shards}
-        if usable and keys <= whole:
-            homes = {key: blocks.elsewhere.get(key, blocks.home) for key in keys}
-            yield _Stored(grids.take(members), replace(blocks, elsewhere=homes))
-        else:
-            fresh += members.tolist()
-    most = max(1, min(2 * BATCH_IMAGES, grids.images_in(4_000_000)))
-    yield from map(grids.take, run.chunks(fresh, most, 32))
+def _earlier_answers(run: Run, question: Question) -> list[Answers]:
+    files = [run.store.path(Kind.ANSWERS, key) for key in run.store.keys(Kind.ANSWERS, question.key)]
+    return list(inspect_files(run, "answers", _read, files).values())
 
 
-def answer(run: Run, question: Question, dataset: Dataset) -> tuple[Array, Array]:
-    """Numbers and scores, a row for each of the dataset's items."""
-    items, home = dataset.found.items, run.folder.store / "answers"
-    key = key_of(question.model.key, question.top)
-    files = [home / f"{name}.parquet" for name in run.folder.keys("answers") if name.startswith(key)]
-    run.check("answers", _read, files)
-    answers: list[Answers] = [run.checked[file] for file in files if run.checked[file]]
-    done = set(chain.from_iterable(digests for digests, _, _ in answers))
-    firsts = {item.digest: index for index, item in enumerate(items)}
-    pending = [index for digest, index in firsts.items() if digest not in done]
-
-    tasks: Sequence[_Task] = []
-    if dataset.grids is None:
-        most = max(1, min(2 * BATCH_IMAGES, question.targets.images_in(3_000_000)))
-        tasks = run.chunks([items[index] for index in pending], most, 32)
-    elif pending:
-        tasks = list(_grid_tasks(run, question, dataset.grids.take(pending)))
-    if stored := sum(len(task.grids) for task in tasks if isinstance(task, _Stored)):
-        log.info("Stored Gram blocks are reused for %s images", f"{stored:,}")
-    with run.task_stage(
-        "Search" if question.top else "Predict", "images", len(firsts), len(firsts) - len(pending)
-    ) as stage:
-        answers += run.map(stage, partial(_answer, question, home, key), tasks, lambda task: len(_items(task)))
+def _in_order_of(items: Sequence[Item], parts: Sequence[Answers]) -> Replies:
+    parts = [part for part in parts if part.digests]
     if not items:
-        return np.empty((0, 1), np.int64), np.empty((0, 1))
-    place = {digest: index for index, digest in enumerate(chain.from_iterable(digests for digests, _, _ in answers))}
-    order = [place[item.digest] for item in items]
-    return np.vstack([part[1] for part in answers])[order], np.vstack([part[2] for part in answers])[order]
+        return {}
+    row = {digest: index for index, digest in enumerate(digest for part in parts for digest in part.digests)}
+    order = [row[item.digest] for item in items]
+    return {name: np.concatenate([part.replies[name] for part in parts])[order] for name in parts[0].replies}
+
+
+def _task_images(targets: Collection) -> int:
+    """The images are taken to be about as large as the model's."""
+    return max(1, min(TASK_IMAGES, targets.images_in(_TASK_POINTS)))
+
+
+def _answer_images(question: Question, store: Store, items: Sequence[Item]) -> tuple[Answers, list[Item], Tally]:
+    vocabulary = question.predictor.vocabulary
+    readable, words, tally = [], [], Tally()
+    for item, content in zip(items, iter_contents(items), strict=True):
+        image = try_open(vocabulary.extractor, content)
+        if isinstance(image, UnreadableImageError):
+            tally.note(item, image)
+        else:
+            assert not isinstance(content, UnreadableImageError)
+            readable.append(Item(item.id, item.label, item.split, item.group, digest=digest_of(content)))
+            words.append(vocabulary.words_of(image))
+    answers = _stored(question, store, readable, question.of_words(words)) if words else Answers()
+    return answers, readable, tally
+
+
+def _answer_all_images(run: Run, question: Question, targets: Collection, items: Sequence[Item]) -> Answered:
+    parts, tally = _earlier_answers(run, question), Tally()
+    answered: list[Item] = []
+    if parts:
+        done = {digest for part in parts for digest in part.digests}
+        found = survey(run, items)
+        answered, tally = [item for item in found.items if item.digest in done], found.tally
+        items = [item for item in found.items if item.digest not in done]
+    with run.task_stage(question.stage, "images", len(answered) + len(items), len(answered)) as stage:
+        tasks = stage.chunks(items, _task_images(targets), _LEAST_TASK_IMAGES)
+        for answers, readable, others in stage.map(
+            partial(_answer_images, question, Store(run.output.location)), tasks
+        ):
+            parts.append(answers)
+            answered += readable
+            tally.skipped += others.skipped
+            tally.ignored += others.ignored
+    return Answered(answered, _in_order_of(answered, parts), tally)
+
+
+def _answer_grids(question: Question, store: Store, task: _GridsTask) -> Answers:
+    if task.blocks:
+        rows = task.blocks.matrix(task.grids, question.targets(), question.predictor.kernel.dtype)
+        return _stored(question, store, task.grids.items, question.of_rows(rows))
+    return _stored(question, store, task.grids.items, question.of_words(task.grids.read()))
+
+
+def _with_stored_blocks(run: Run, grids: Collection, targets: Collection) -> tuple[list[_GridsTask], list[int]]:
+    """A task for each shard whose blocks are all stored, and the indices of the other shards' items."""
+    stored, tasks, others = find_blocks(run, grids, targets), [], []
+    for shard, members in zip(grids.shards, grids.members(), strict=True):
+        keys = {stored.blocks.key(shard, target) for target in targets.shards}
+        if keys <= stored.whole:
+            homes = {key: stored.blocks.elsewhere.get(key, run.store) for key in keys}
+            tasks.append(_GridsTask(grids.take(members), Blocks(run.store, stored.blocks.kernel_key, homes)))
+        else:
+            others += members.tolist()
+    if tasks:
+        log.info("Stored Gram blocks are reused for %s images", f"{sum(map(len, tasks)):,}")
+    return tasks, others
+
+
+def _answer_all_grids(run: Run, question: Question, targets: Collection, grids: Collection, tally: Tally) -> Answered:
+    parts = _earlier_answers(run, question)
+    done = {digest for part in parts for digest in part.digests}
+    distinct = {item.digest: index for index, item in enumerate(grids.items)}
+    pending = grids.take([index for digest, index in distinct.items() if digest not in done])
+    tasks: list[_GridsTask] = []
+    fresh = [index for members in pending.members() for index in members.tolist()]
+    if question.takes_stored_blocks:
+        tasks, fresh = _with_stored_blocks(run, pending, targets)
+    with run.task_stage(question.stage, "images", len(distinct), len(distinct) - len(pending)) as stage:
+        chunks = stage.chunks(fresh, _task_images(grids), _LEAST_TASK_IMAGES)
+        tasks += [_GridsTask(pending.take(chunk)) for chunk in chunks]
+        parts += stage.map(partial(_answer_grids, question, Store(run.output.location)), tasks)
+    return Answered(grids.items, _in_order_of(grids.items, parts), tally)
+
+
+def answer(run: Run, question: Question, targets: Collection, source: Input) -> Answered:
+    run.runner.expect(question.folder)
+    if source.images is not None:
+        if question.manifest.vocabulary is None:
+            raise takes_only_grids()
+        source.announce(run)
+        return _answer_all_images(run, question, targets, source.images)
+    dataset = source.dataset(run, None)
+    assert dataset.grids is not None
+    check_same_words(dataset.grids, targets, (source.location, f"the model {question.folder}"))
+    return _answer_all_grids(run, question, targets, dataset.grids, dataset.tally)
+
+
+def is_small(question: Question, targets: Collection, images: int) -> bool:
+    """Whether one core would be done before a JVM has started."""
+    points = targets.points * (1 if question.manifest.prepared else targets.channels)
+    return images <= _ALWAYS_SMALL or (images <= _SMALL_IMAGES and images * points <= _SMALL_POINT_PAIRS)

@@ -4,9 +4,11 @@ import logging
 import sys
 import time
 from types import TracebackType
-from typing import Any
+from typing import Self
 
 from tqdm import tqdm
+
+from ssmk_spark.store.runs import StageReport
 
 log = logging.getLogger(__name__)
 
@@ -14,59 +16,47 @@ _LOG_EVERY_SECONDS = 20
 
 
 class Stage:
-    """A context in which `total` units of work get done, less the `reused` ones."""
+    """A context in which the report's units of work get done."""
 
-    def __init__(self, name: str, unit: str, total: int, reused: int = 0) -> None:
-        self.report: dict[str, Any] = {
-            "name": name,
-            "unit": unit,
-            "total": total,
-            "reused": reused,
-            "done": reused,
-            "seconds": 0.0,
-            "finished": False,
-        }
+    def __init__(self, report: StageReport) -> None:
+        self.report = report
         self._started = self._logged = time.monotonic()
-        shown = log.isEnabledFor(logging.INFO) and sys.stderr.isatty() and total > reused
-        self._bar = (
-            tqdm(desc=name, unit=f" {unit}", total=total, initial=reused, leave=False, smoothing=0) if shown else None
-        )
+        self._bar = None
+        if log.isEnabledFor(logging.INFO) and sys.stderr.isatty() and report.total > report.reused:
+            self._bar = tqdm(
+                desc=report.name,
+                unit=f" {report.unit}",
+                total=report.total,
+                initial=report.done,
+                leave=False,
+                smoothing=0,
+            )
 
     def advance(self, units: int) -> None:
         report, now = self.report, time.monotonic()
-        report["done"] = min(report["done"] + units, report["total"])
-        report["seconds"] = round(now - self._started, 3)
+        report.done = min(report.done + units, report.total)
+        report.seconds = round(now - self._started, 3)
         if self._bar:
-            self._bar.update(report["done"] - self._bar.n)
-        elif now - self._logged > _LOG_EVERY_SECONDS and report["reused"] < report["done"] < report["total"]:
+            self._bar.update(report.done - self._bar.n)
+        elif now - self._logged > _LOG_EVERY_SECONDS and report.reused < report.done < report.total:
             self._logged = now
-            left = report["seconds"] * (report["total"] - report["done"]) / (report["done"] - report["reused"])
-            log.info(
-                "%s: %s of %s %s, about %s left",
-                report["name"],
-                f"{report['done']:,}",
-                f"{report['total']:,}",
-                report["unit"],
-                tqdm.format_interval(left),
-            )
+            left = tqdm.format_interval(report.seconds * (report.total - report.done) / (report.done - report.reused))
+            log.info("%s", f"{report.name}: {report.done:,} of {report.total:,} {report.unit}, about {left} left")
 
-    def __enter__(self) -> "Stage":
+    def reach(self, share: float) -> None:
+        """Advance to this share of the total."""
+        self.advance(max(0, int(share * self.report.total) - self.report.done))
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         report = self.report
         if error is None:
-            self.advance(report["total"])
-            report["finished"] = True
+            self.advance(report.total)
+            report.finished = True
         if self._bar:
             self._bar.close()
         if error is None:
-            reused = f" ({report['reused']:,} reused)" if report["reused"] else ""
-            log.info(
-                "%s: %s %s%s in %.1f s",
-                report["name"],
-                f"{report['total']:,}",
-                report["unit"],
-                reused,
-                report["seconds"],
-            )
+            reused = f" ({report.reused:,} reused)" if report.reused else ""
+            log.info("%s", f"{report.name}: {report.total:,} {report.unit}{reused} in {report.seconds:.1f} s")

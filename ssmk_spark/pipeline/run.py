@@ -1,103 +1,100 @@
 """What every stage works with: the settings, the output folder and the runner."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
 from typing import Any, TypeVar
 
-from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import local_cores
-from ssmk_spark.files.location import Location, prefetch_map
+from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.progress import Stage
-from ssmk_spark.pipeline.runner import Runner, even_chunks
-from ssmk_spark.store.folder import Folder
-from ssmk_spark.store.runs import RunRecord
-
-log = logging.getLogger(__name__)
+from ssmk_spark.pipeline.runner import Runner, ThreadRunner, even_chunks
+from ssmk_spark.store.blocks import BlockCache
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.output import Output, Results, open_output
+from ssmk_spark.store.runs import StageReport
+from ssmk_spark.store.shards import ShardContents
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_CACHED_SHARE = 0.05  # of the driver's memory, for blocks that several splits read
 
-@dataclass(frozen=True)
-class Run:
-    """block_sources: other folders whose Gram blocks may be read. checked: files known to be whole."""
 
-    settings: Settings
-    folder: Folder
-    runner: Runner
-    driver_threads: int = field(default_factory=local_cores)
-    block_sources: list[Location] = field(default_factory=list)
-    stages: list[dict[str, Any]] = field(default_factory=list)
-    checked: dict[Location, Any] = field(default_factory=dict)
+class TaskStage(Stage):
+    """A stage whose work is done by tasks."""
 
-    def stage(self, name: str, unit: str, total: int, reused: int = 0) -> Stage:
-        stage = Stage(name, unit, total, reused)
-        self.stages.append(stage.report)
-        return stage
-
-    def task_stage(self, name: str, unit: str, total: int, reused: int = 0) -> Stage:
-        """A stage that runs tasks. If it has any, the runner starts first, outside of the stage's time."""
-        if total > reused:
-            _ = self.runner.cores
-        return self.stage(name, unit, total, reused)
-
-    def map(
-        self, stage: Stage, work: Callable[[T], R], tasks: Sequence[T], size: Callable[[Any], int] = len
-    ) -> list[R]:
-        if not tasks:
-            return []
-        return self.runner.map_partitions(work, tasks, [size(task) for task in tasks], stage.advance)
+    def __init__(self, report: StageReport, runner: Runner) -> None:
+        super().__init__(report)
+        self.runner = runner
 
     def chunks(self, items: Sequence[T], most: int, least: int = 1) -> list[Sequence[T]]:
         return even_chunks(items, self.runner.cores, most, least) if items else []
 
-    def check(self, name: str, inspect: Callable[[Location], Any], files: Iterable[Location]) -> None:
-        """Have tasks put inspect(file) into `checked`, or None where the file is damaged."""
-        new = [file for file in files if file not in self.checked]
-        if new:
-            with self.task_stage(f"Check stored {name}", "files", len(new)) as stage:
-                found = self.map(stage, partial(_inspect_all, inspect), self.chunks(new, 2000, 50))
-            self.checked.update(zip(new, chain.from_iterable(found), strict=True))
+    def map(self, work: Callable[[T], R], tasks: Sequence[T], size: Callable[[Any], int] = len) -> list[R]:
+        """`size` gives the units of work in a task."""
+        if not tasks:
+            return []
+        return self.runner.map_partitions(work, tasks, lambda index: self.advance(size(tasks[index])))
 
 
-def _inspect_all(inspect: Callable[[Location], Any], files: Sequence[Location]) -> list[Any]:
-    def inspected(file: Location) -> Any:
-        try:
-            return inspect(file)
-        except DamagedFileError:
-            return None
+@dataclass(frozen=True)
+class Run:
+    """block_sources: other stores whose Gram blocks may be read
+    whole_files:   blocks and published parts that this run has checked or written
+    whole_shards:  likewise, with what each holds
+    """
 
-    return list(prefetch_map(inspected, files, any(file.root for file in files)))
+    settings: Settings
+    output: Output
+    runner: Runner
+    driver_threads: int
+    block_cache: BlockCache
+    block_sources: list[Store] = field(default_factory=list)
+    whole_files: set[Location] = field(default_factory=set)
+    whole_shards: dict[Location, ShardContents] = field(default_factory=dict)
+
+    @property
+    def store(self) -> Store:
+        return self.output.store
+
+    @property
+    def stages(self) -> list[StageReport]:
+        return self.output.lease.record.stages
+
+    def _report(self, name: str, unit: str, total: int, reused: int) -> StageReport:
+        self.stages.append(StageReport(name=name, unit=unit, total=total, reused=reused, done=reused))
+        return self.stages[-1]
+
+    def stage(self, name: str, unit: str, total: int, reused: int = 0) -> Stage:
+        return Stage(self._report(name, unit, total, reused))
+
+    def task_stage(self, name: str, unit: str, total: int, reused: int = 0, light: bool = False) -> TaskStage:
+        """The driver does a light stage itself, sooner than wait for the runner. Waiting is no part of its time."""
+        runner = ThreadRunner(self.driver_threads) if light and not self.runner.ready else self.runner
+        if total > reused:
+            runner.wait_until_ready()
+        return TaskStage(self._report(name, unit, total, reused), runner)
 
 
 @contextmanager
 def open_run(
-    command: str, settings: Settings, out: Location, runner: Runner, results: Sequence[str], temporary: bool = False
+    results: Results, settings: Settings, out: Location, runner: Runner, driver_threads: int | None = None
 ) -> Iterator[Run]:
-    """Hold the folder for a command that will write these names into it, and tidy it afterwards.
+    with open_output(out, results, settings) as output:
+        runner.expect(output.lease.location)
+        cache = BlockCache(int(_CACHED_SHARE * settings.resources.driver_memory_mb * MEGABYTE))
+        yield Run(settings, output, runner, driver_threads or local_cores(), cache)
 
-    A temporary folder is removed once the command has succeeded.
-    """
-    run = Run(settings, Folder(out), runner)
-    run.folder.claim(results)
-    record = RunRecord(run.folder, command, settings.flat(), run.stages)
-    record.begin()
-    try:
-        run.folder.mark(results)  # the run that we waited for may have removed the folder
-        runner.expect(record.location)
+
+@contextmanager
+def temporary_run(command: str, settings: Settings, runner: Runner) -> Iterator[Run]:
+    """A run on this machine that leaves nothing behind."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ssmk-") as folder,
+        open_run(Results(command), settings, Location.parse(folder) / "work", runner, runner.cores) as run,
+    ):
         yield run
-        if not temporary and (deleted := run.folder.collect_garbage(settings.resources.grace_hours * 3600)):
-            log.info("Deleted %s superseded files", f"{deleted:,}")
-    except BaseException as error:
-        record.end(error)
-        raise
-    if temporary:
-        record.stop()
-        run.folder.remove()
-    else:
-        record.end(None)

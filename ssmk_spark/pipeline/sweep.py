@@ -1,6 +1,7 @@
 """Evaluating several settings on the same splits. What they have in common is stored once and reused."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,8 +11,11 @@ from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.learning.scores import paired_difference
 from ssmk_spark.pipeline.dataset import Dataset
-from ssmk_spark.pipeline.evaluation import evaluate, make_splits, metrics_of
+from ssmk_spark.pipeline.evaluation import evaluate
+from ssmk_spark.pipeline.metrics import metrics_of
 from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.splitting import plan_splits
+from ssmk_spark.store.runs import StageReport
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +29,7 @@ class Trial:
 
     values: Mapping[str, Any]
     metrics: dict[str, Any]
-    stages: list[dict[str, Any]]
+    stages: list[StageReport]
 
     def by_split(self, classifier: str = "svm", measure: str = "mean_class_accuracy") -> list[float]:
         return list(self.metrics["results"][classifier][f"{measure}_by_split"])
@@ -37,30 +41,40 @@ class Trial:
 
 def combinations(varied: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     for key in varied:
-        if key.startswith(("input.", "resources.")) or key == "evaluate.splits":
+        if key != "input.bands" and key.startswith(("input.", "resources.", "evaluate.splits")):
             raise InputError(f"{key} is the same for a whole sweep. Give it with --set.")
-    count = 1
-    for values in varied.values():
-        count *= len(values)
+    count = math.prod(map(len, varied.values()))
     if not 0 < count <= MAX_COMBINATIONS:
         raise InputError(f"--vary gives {count:,} combinations, and a sweep takes 1 to {MAX_COMBINATIONS:,}.")
     return [dict(zip(varied, values, strict=True)) for values in product(*varied.values())]
 
 
 def sweep(run: Run, dataset: Dataset, variants: Sequence[tuple[Mapping[str, Any], Settings]]) -> list[Trial]:
-    for settings in {(s.seed, s.evaluate): s for _, s in variants}.values():
-        make_splits(settings, dataset)
+    # Variants share their splits, so those keep as many images in training as any variant's vocabulary asks for.
+    by_images = sorted((settings for _, settings in variants), key=lambda settings: settings.vocabulary.images)
+    deciding = {(settings.seed, settings.evaluate): settings for settings in by_images}
+    plans = {protocol: plan_splits(settings, dataset) for protocol, settings in deciding.items()}
     trials = []
     for number, (values, settings) in enumerate(variants, 1):
         log.info("Combination %d of %d: %s", number, len(variants), label_of(values))
         first = len(run.stages)
-        metrics = metrics_of(dataset, evaluate(replace(run, settings=settings), dataset))
+        outcomes = evaluate(replace(run, settings=settings), dataset, plans[settings.seed, settings.evaluate])
+        metrics = metrics_of(dataset, outcomes)
         trials.append(Trial(values, metrics, run.stages[first:]))
     return trials
 
 
 def label_of(values: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def series_along(key: str, trials: Sequence[Trial]) -> dict[str, list[Trial]]:
+    """The trials that differ only in this key, by the label of their other values."""
+    series: dict[str, list[Trial]] = {}
+    for trial in trials:
+        others = {name: value for name, value in trial.values.items() if name != key}
+        series.setdefault(label_of(others), []).append(trial)
+    return series
 
 
 def smallest_budgets(trials: Sequence[Trial]) -> list[Trial]:
@@ -71,11 +85,8 @@ def smallest_budgets(trials: Sequence[Trial]) -> list[Trial]:
     key = next((key for key in BUDGETS if key in trials[0].values), None)
     if key is None:
         return []
-    series: dict[str, list[Trial]] = {}
-    for trial in trials:
-        series.setdefault(label_of({k: v for k, v in trial.values.items() if k != key}), []).append(trial)
     chosen = []
-    for members in series.values():
+    for members in series_along(key, trials).values():
         best = max(members, key=lambda trial: trial.score)
         gaps = [paired_difference(best.by_split(), trial.by_split()) for trial in members]
         good = [trial for trial, (gap, error) in zip(members, gaps, strict=True) if gap <= error + 1e-12]

@@ -1,111 +1,165 @@
-"""The vocabulary stage: tasks sample descriptors, and the driver clusters them."""
+"""The vocabulary stage: descriptors are sampled, and the driver projects and clusters them."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, field
 from importlib import import_module
-from itertools import chain
+from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import DamagedFileError, InputError
+from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
-from ssmk_spark.features.describe import Recipe, SampledImage
-from ssmk_spark.features.vocabulary import Projection, Vocabulary, learn_words, sample_descriptors
+from ssmk_spark.features.decoding import Pixels
+from ssmk_spark.features.extractor import Extractor
+from ssmk_spark.features.projection import Projection
+from ssmk_spark.features.recipe import Recipe
+from ssmk_spark.features.vocabulary import Vocabulary, learn_words
 from ssmk_spark.learning.splits import content_order
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.survey import contents
-from ssmk_spark.store.images import Item
-from ssmk_spark.store.sealed import key_of
+from ssmk_spark.pipeline.sampling import ItemsTask, Samples, measure_ranges, sample_descriptors
+from ssmk_spark.sources.base import Item
+from ssmk_spark.store.layout import Kind
+from ssmk_spark.store.versions import stage_key
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
-_PCA_SAMPLES = {"sift": 12_000, "pca-sift": 3000}
+T = TypeVar("T")
+
 _PCA_IMAGES = 150
+_LEAST_SAMPLES_A_WORD = 10
 
 
-def _sample(
-    recipe: Recipe, projections: Sequence[Projection | None], count: int, items: Sequence[Item]
-) -> list[list[Array]]:
-    return [
-        sample_descriptors(
-            SampledImage(content, recipe),
-            projections,
-            count,
-            np.random.default_rng([recipe.seed, int(item.digest, 16)]),
-        )
-        for item, content in zip(items, contents(items), strict=True)
-    ]
+@dataclass(frozen=True)
+class VocabularyResult:
+    """decoded: the pixels of the vocabulary's own images by digest, so that they need not be decoded again."""
+
+    fitted: FittedVocabulary
+    decoded: Mapping[str, Pixels] = field(default_factory=dict)
 
 
-def _samples(
-    run: Run, name: str, items: Sequence[Item], projections: Sequence[Projection | None], total: int
-) -> list[Array]:
-    """About `total` descriptors for each vocabulary that these channels need."""
-    recipe = Recipe.of(run.settings)
-    with run.task_stage(name, "images", len(items)) as stage:
-        work = partial(_sample, recipe, projections, -(-total // len(items)))
-        by_image = [image for image in chain.from_iterable(run.map(stage, work, run.chunks(items, 250, 16))) if image]
-    if not by_image:
-        raise InputError(
-            f"sampling.method={recipe.sampling.method} found 0 points in the training images. Choose another."
-        )
-    channels = [np.concatenate(parts) for parts in zip(*by_image, strict=True)]
-    if run.settings.vocabulary.shared:
-        scales = np.concatenate([part[scale :: recipe.scales] for scale, part in enumerate(channels[: recipe.scales])])
-        return [scales, *channels[recipe.scales :]]
-    return channels
-
-
-def learn_vocabulary(run: Run, training: Sequence[Item]) -> FittedVocabulary:
-    """From a bounded sample that depends only on the seed and the images' content."""
+def learn_vocabulary(run: Run, training: Sequence[Item], deep: Container[str]) -> VocabularyResult:
+    """From a bounded sample that depends only on the seed and the images' content. `deep` holds digests."""
     settings, recipe = run.settings, Recipe.of(run.settings)
     distinct = list({item.digest: item for item in training}.values())
     order = content_order([item.digest for item in distinct], settings.seed, "vocabulary")
     items = [distinct[index] for index in order[: settings.vocabulary.images]]
     digests = [item.digest for item in items]
-    location = run.folder.file(
-        "vocabularies", key_of(recipe.model_dump(mode="json"), settings.vocabulary.model_dump(), digests)
+    # A set with only a few deep images may have none in the sample, and they too should be scaled alike.
+    deep_items = [distinct[index] for index in order if distinct[index].digest in deep][: settings.vocabulary.images]
+    name = stage_key(
+        "vocabulary",
+        stage_key("words"),
+        recipe.model_dump(mode="json"),
+        settings.vocabulary.model_dump(),
+        digests,
+        [item.digest for item in deep_items],
     )
+    run.store.retain(Kind.VOCABULARIES, name)
     with suppress(DamagedFileError):
-        learned = FittedVocabulary.read(location)
-        with run.stage("Learn vocabulary", "channels", recipe.channels, recipe.channels):
-            return learned
+        stored = FittedVocabulary.load(run.store, name)
+        with run.stage("Learn vocabulary", "channels", stored.channels, stored.channels):
+            return VocabularyResult(stored)
 
-    copies = recipe.scales if settings.vocabulary.shared else 1
-    with ThreadPoolExecutor(run.driver_threads) as pool:
-        loading = pool.submit(import_module, "sklearn.cluster")  # a slow import, done while the tasks run
-        projections: list[Projection | None] = [None] * recipe.scales
-        if recipe.dimensions:
-            samples = _samples(
-                run, "Sample for PCA", items[:_PCA_IMAGES], projections, _PCA_SAMPLES[recipe.descriptor.name]
+    run.runner.start()
+    threading.Thread(target=_import_k_means).start()
+    recipe = recipe.model_copy(update={"ranges": measure_ranges(run, deep_items)})
+    vocabulary, decoded = _Learner(run, Extractor(recipe), items).learn()
+    fitted = FittedVocabulary(vocabulary, frozenset(digests) | {item.digest for item in deep_items})
+    fitted.write(run.store, name)
+    return VocabularyResult(fitted, decoded)
+
+
+def _import_k_means() -> None:
+    """The import is slow, so it is begun early. If it fails, it does so again where it is needed."""
+    with suppress(Exception):
+        import_module("sklearn.cluster")
+
+
+class _Learner:
+    """With `vocabulary.shared`, the bin sizes have one projection and one set of words between them."""
+
+    def __init__(self, run: Run, extractor: Extractor, items: Sequence[Item]) -> None:
+        self._run, self._extractor, self._items = run, extractor, items
+        self._settings = run.settings.vocabulary
+        wanted = max(self._settings.samples, _LEAST_SAMPLES_A_WORD * self._settings.size)
+        self._samples_an_image = ceil_div(wanted, len(items))
+        self._pca_samples_an_image = ceil_div(extractor.descriptors[0].pca_samples, min(len(items), _PCA_IMAGES))
+
+    def learn(self) -> tuple[Vocabulary, Mapping[str, Pixels]]:
+        run, extractor = self._run, self._extractor
+        unprojected = [None] * len(extractor.descriptors)
+        if extractor.descriptors[0].long_vectors:
+            few = ItemsTask(self._items[:_PCA_IMAGES], {})
+            first = sample_descriptors(run, "Sample for PCA", extractor, few, self._pca_samples_an_image, unprojected)
+            projections = self._projections(first)
+            everything = ItemsTask(self._items, first.decoded)
+            samples = sample_descriptors(
+                run, "Sample descriptors", extractor, everything, self._samples_an_image, projections
             )
-            loading.result()
-            learn = partial(
-                Projection.learn, dimensions=recipe.dimensions, whiten=recipe.descriptor.whiten, seed=settings.seed
+            with run.stage("Learn vocabulary", "channels", len(extractor.channels)):
+                centres = self._centres(samples, unprojected)
+        else:
+            count = self._samples_an_image
+            if extractor.descriptors[0].dimensions:
+                count = max(count, self._pca_samples_an_image)
+            everything = ItemsTask(self._items, {})
+            samples = sample_descriptors(run, "Sample descriptors", extractor, everything, count, unprojected)
+            with run.stage("Learn vocabulary", "channels", len(extractor.channels)):
+                projections = self._projections(samples)
+                centres = self._centres(samples, projections)
+        return Vocabulary(extractor.recipe, projections, centres), samples.decoded
+
+    def _leader(self, index: int) -> int:
+        """The descriptor, or the channel, whose result this one takes."""
+        return 0 if self._settings.shared and index < self._extractor.scales else index
+
+    def _stacked(
+        self, by_image: Sequence[Sequence[Array | None]], descriptor: int, count: int, projection: Projection | None
+    ) -> Array:
+        """The first `count` vectors of each image, (vectors, length); where bin sizes share, an equal part of each."""
+
+        def of(index: int) -> Array:
+            parts = [own[:count] for image in by_image if (own := image[index]) is not None]
+            if not parts:
+                method = self._extractor.recipe.sampling.method
+                raise InputError(f"sampling.method={method} found 0 points in the training images. Choose another.")
+            return np.concatenate(list(map(projection.apply, parts)) if projection else parts)
+
+        scales = self._extractor.scales
+        if self._settings.shared and descriptor < scales:
+            return np.concatenate([of(index)[index::scales] for index in range(scales)])
+        return of(descriptor)
+
+    def _projections(self, samples: Samples) -> list[Projection | None]:
+        descriptors, settings = self._extractor.descriptors, self._run.settings
+
+        def learn(index: int) -> Projection | None:
+            if (dimensions := descriptors[index].dimensions) is None:
+                return None
+            sample = self._stacked(samples.by_image[:_PCA_IMAGES], index, self._pca_samples_an_image, None)
+            return Projection.learn(sample, dimensions, settings.descriptor, settings.seed)
+
+        return self._for_each(learn, len(descriptors))
+
+    def _centres(self, samples: Samples, projections: Sequence[Projection | None]) -> list[Array]:
+        def learn(index: int) -> Array:
+            channel = self._extractor.channels[index]
+            projection = projections[channel.descriptor]
+            sample = self._stacked(samples.by_image, channel.descriptor, self._samples_an_image, projection)
+            return learn_words(
+                sample, channel.words or self._settings.size, self._settings.quick, self._run.settings.seed
             )
-            with threadpool_limits(1):
-                projections = [*pool.map(learn, samples)] * copies
-        projections += [None] * (recipe.channels - recipe.scales)
-        samples = _samples(
-            run,
-            "Sample descriptors",
-            items,
-            projections,
-            max(settings.vocabulary.samples, 10 * settings.vocabulary.size),
-        )
-        sizes = [settings.vocabulary.size] * (recipe.scales // copies) + [recipe.descriptor.colour_words]
-        loading.result()
-        with run.stage("Learn vocabulary", "channels", recipe.channels), threadpool_limits(1):
-            centres = list(pool.map(partial(_cluster, seed=settings.seed), samples, sizes))
-    learned = FittedVocabulary(
-        Vocabulary(recipe, projections, centres[:1] * (copies - 1) + centres), frozenset(digests)
-    )
-    learned.write(location)
-    return learned
 
+        return self._for_each(learn, len(self._extractor.channels))
 
-def _cluster(sample: Array, size: int, seed: int) -> Array:
-    with threadpool_limits(1, user_api="openmp"):  # OpenMP's limit holds for one thread only
-        return learn_words(sample, size, seed)
+    def _for_each(self, learn: Callable[[int], T], count: int) -> list[T]:
+        """learn(index) for each index, on the driver's threads, and only once for those that share."""
+        import_module("sklearn.cluster")  # brings a BLAS of its own, which must be loaded to be limited
+        leaders = sorted({self._leader(index) for index in range(count)})
+        with one_thread(), ThreadPoolExecutor(self._run.driver_threads) as pool:
+            learned = dict(zip(leaders, pool.map(learn, leaders), strict=True))
+        return [learned[self._leader(index)] for index in range(count)]

@@ -9,15 +9,16 @@ from jinja2 import Environment, StrictUndefined
 
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
-from ssmk_spark.features.describe import SampledImage
+from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.files.tables import printable
 from ssmk_spark.learning.splits import balanced
 from ssmk_spark.pipeline.evaluation import Outcome
+from ssmk_spark.pipeline.labels import class_numbers
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.survey import Survey
-from ssmk_spark.pipeline.training import class_numbers
+from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.report import pictures
-from ssmk_spark.store.images import Item
+from ssmk_spark.sources.base import Item
+from ssmk_spark.store.runs import StageReport
 
 MISTAKES = 36
 GRAM_IMAGES = 816
@@ -29,8 +30,8 @@ TABLE_CLASSES = 160
 """Above this many classes the confusion matrix is a picture."""
 
 
-def _shown(item: Item) -> dict[str, Any]:
-    pixels = pictures.thumbnail(item, 150)
+def _shown(item: Item, recipe: Recipe | None) -> dict[str, Any]:
+    pixels = pictures.thumbnail(item, 150, recipe)
     return {"id": item.id, "label": item.label, "picture": None if pixels is None else pictures.data_uri(pixels)}
 
 
@@ -45,22 +46,27 @@ def _mistakes(outcomes: Sequence[Outcome]) -> tuple[int, list[dict[str, Any]]]:
         surest.setdefault(outcome.test.items[index].id, (outcome, int(index)))
     return len(surest), [
         {
-            "image": _shown(outcome.test.items[index]),
-            "predicted": outcome.fitted.model.classes[outcome.svm[index]],
+            "image": _shown(outcome.test.items[index], outcome.training.model.predictor.recipe),
+            "predicted": outcome.training.model.classes[outcome.svm[index]],
             "score": outcome.scores[index],
-            "nearest": [_shown(outcome.fitted.model.references.items[other]) for other in outcome.nearest[index]],
+            "nearest": [
+                _shown(
+                    outcome.training.model.predictor.references.items[other], outcome.training.model.predictor.recipe
+                )
+                for other in outcome.nearest[index]
+            ],
         }
         for outcome, index in list(surest.values())[:MISTAKES]
     ]
 
 
 def _gram(outcome: Outcome) -> dict[str, Any]:
-    references = outcome.fitted.model.references
+    references = outcome.training.model.predictor.references
     classes, labels = class_numbers(references.items)
     some = balanced(np.arange(len(labels)), labels, GRAM_IMAGES)
     some = some[np.argsort(labels[some], kind="stable")]
-    rows = outcome.fitted.model.training.take(outcome.fitted.chosen[some])
-    matrix = outcome.fitted.blocks.matrix(rows, references.take(some), np.float64)
+    rows = outcome.training.model.training.take(outcome.training.references[some])
+    matrix = outcome.training.blocks.matrix(rows, references.take(some), np.float64)
     sizes = np.bincount(labels[some], minlength=len(classes))
     picture = pictures.shaded(matrix, np.cumsum(sizes)[:-1].tolist())
     return {
@@ -72,24 +78,28 @@ def _gram(outcome: Outcome) -> dict[str, Any]:
 
 def _words(outcome: Outcome) -> dict[str, Any]:
     """Patches for the first channel's commonest words, and a few images with their points."""
-    model = outcome.fitted.model
+    model = outcome.training.model
     found: dict[int, list[Array]] = {}
     sampled: list[dict[str, Any]] = []
-    if model.learned:
-        recipe, (_, labels) = model.vocabulary.recipe, class_numbers(model.training.items)
+    if model.predictor.fitted:
+        extractor, (_, labels) = model.predictor.vocabulary.extractor, class_numbers(model.training.items)
+        descriptor = extractor.descriptors[0]
         some = model.training.take(balanced(np.arange(len(labels)), labels, PATCH_IMAGES))
         rng = np.random.default_rng(0)
         for item, image in zip(some.items, some.read(), strict=True):
             if (content := pictures.content_of(item)) is None:
                 continue
-            sites = SampledImage(content, recipe)
+            opened = extractor.open(content)
+            grey, placement = opened.pixels.grey, descriptor.place(opened)
             if len(sampled) < 4 and all(shown["label"] != item.label for shown in sampled):
-                picture = pictures.data_uri(pictures.with_points(sites))
-                sampled.append({"id": item.id, "label": item.label, "picture": picture, "points": len(sites.centres)})
-            order = rng.permutation(len(sites.points))
+                picture = pictures.data_uri(pictures.with_points(grey, placement.centre_points))
+                sampled.append(
+                    {"id": item.id, "label": item.label, "picture": picture, "points": len(placement.centre_points)}
+                )
+            order = rng.permutation(len(placement.points))
             for word, first in zip(*np.unique(image[0].words.ravel()[order], return_index=True), strict=True):
                 found.setdefault(int(word), []).append(
-                    pictures.patch(sites.pixels.grey, sites.points[order[first]], recipe.descriptor.bin_sizes[0])
+                    pictures.patch(grey, placement.points[order[first]], descriptor.bin_size)
                 )
     common = sorted(sorted(found, key=lambda word: -len(found[word]))[:WORDS])
     return {
@@ -117,17 +127,19 @@ def _classes(metrics: dict[str, Any]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: row["svm"])
 
 
-def _stage_totals(stages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    totals: dict[str, dict[str, Any]] = {}
+def _stage_totals(stages: Sequence[StageReport]) -> list[StageReport]:
+    totals: dict[str, StageReport] = {}
     for stage in stages:
-        if stage["finished"]:
-            total = totals.setdefault(stage["name"], {**stage, "total": 0, "reused": 0, "seconds": 0})
-            total.update({key: total[key] + stage[key] for key in ("total", "reused", "seconds")})
+        if stage.finished:
+            total = totals.setdefault(stage.name, StageReport(name=stage.name, unit=stage.unit, total=0))
+            total.total += stage.total
+            total.reused += stage.reused
+            total.seconds += stage.seconds
     return list(totals.values())
 
 
 def render_report(
-    title: str, note: str, run: Run, found: Survey, outcomes: Sequence[Outcome], metrics: dict[str, Any]
+    title: str, note: str, run: Run, tally: Tally, outcomes: Sequence[Outcome], metrics: dict[str, Any]
 ) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
@@ -151,7 +163,7 @@ def render_report(
             mistakes=mistakes,
             gram=_gram(outcomes[0]),
             **_words(outcomes[0]),
-            skipped=found.skipped[:SKIPPED],
+            skipped=tally.skipped[:SKIPPED],
             stages=_stage_totals(run.stages),
             settings=run.settings.flat(),
         )

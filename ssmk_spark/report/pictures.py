@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.core.errors import RunError, UnreadableImageError
 from ssmk_spark.core.words import Array
-from ssmk_spark.features.decode import decode
-from ssmk_spark.features.describe import SampledImage
-from ssmk_spark.pipeline.survey import contents
-from ssmk_spark.store.images import Item
+from ssmk_spark.features.decoding import Content, decode
+from ssmk_spark.features.recipe import Recipe
+from ssmk_spark.sources.base import Item
+from ssmk_spark.sources.reading import digest_of, read_item
 
 PATCH_SIDE = 32
 
@@ -24,25 +24,27 @@ def data_uri(pixels: Array, kind: str = "jpeg") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def content_of(item: Item) -> bytes | Array | None:
+def content_of(item: Item) -> Content | None:
     """The image that an item was made from, unless it is gone or has changed."""
     try:
-        return None if item.source is None else next(contents([item]))
-    except (InputError, RunError):
+        content = read_item(item)
+    except RunError:
         return None
+    return None if isinstance(content, UnreadableImageError) or digest_of(content) != item.digest else content
 
 
-def thumbnail(item: Item, side: int) -> Array | None:
+def thumbnail(item: Item, side: int, recipe: Recipe | None) -> Array | None:
+    """In the bands and the range that the recipe reads."""
     content = content_of(item)
-    return None if content is None else decode(content, side, colour=True).rgb
+    bands, ranges = (recipe.bands, recipe.ranges) if recipe else (None, ())
+    return None if content is None else decode(content, side, True, bands, ranges).rgb
 
 
-def with_points(sites: SampledImage, side: int = 320) -> Array:
-    """The image with a dot on each point that counts."""
-    scale = side / max(sites.pixels.grey.shape)
-    size = [max(1, round(extent * scale)) for extent in sites.pixels.grey.shape[::-1]]
-    canvas = cv2.cvtColor(cv2.resize(sites.pixels.grey, size, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB)
-    points = sites.centres
+def with_points(grey: Array, points: Array, side: int = 320) -> Array:
+    """The image with a dot on each point."""
+    scale = side / max(grey.shape)
+    size = [max(1, round(extent * scale)) for extent in grey.shape[::-1]]
+    canvas = cv2.cvtColor(cv2.resize(grey, size, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB)
     for y, x in ((points + 0.5) * scale).astype(int).tolist():
         cv2.circle(canvas, (x, y), 1 if len(points) > 600 else 2, (255, 70, 0), -1)
     return canvas

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.location import Location
-from ssmk_spark.pipeline.explanation import Explanation
-from ssmk_spark.pipeline.sweep import BUDGETS, Trial, label_of
+from ssmk_spark.model.explanation import Explanation
+from ssmk_spark.pipeline.sweep import BUDGETS, Trial, series_along
 from ssmk_spark.report.pictures import thumbnail
 
 _SOFTWARE = "ssmk-spark"
@@ -44,8 +44,8 @@ def check_picture_target(location: Location) -> None:
 
 
 def _overlay(axes: Any, explained: Explanation, shares: Array, signed: bool) -> None:
-    grey, points = explained.sites.pixels.grey, explained.sites.points
-    spacing = np.sqrt(grey.size / max(len(explained.sites.centres), 1))
+    grey, points = explained.image.pixels.grey, explained.points
+    spacing = np.sqrt(grey.size / max(len(explained.image.placement.centre_points), 1))
     coarse = max(1, int(spacing // 3))
     heat: Array = np.zeros([-(-side // coarse) for side in grey.shape], np.float32)
     np.add.at(heat, tuple((points // coarse).T), shares)
@@ -78,7 +78,7 @@ def explanation_plot(explained: Explanation, name: str) -> bytes:
                 f"{textwrap.fill(match.item.id, 30)}\n"
                 f"{textwrap.fill(str(match.item.label), 30)}: {match.similarity:.3f}"
             )
-            if (picture := thumbnail(match.item, 320)) is None:
+            if (picture := thumbnail(match.item, 320, explained.image.recipe)) is None:
                 above.text(0.5, 0.5, "This training image\nis gone or has changed", ha="center", va="center")
             else:
                 above.imshow(picture)
@@ -93,11 +93,7 @@ def draw_trials(axes: Any, trials: Sequence[Trial]) -> None:
     """The SVM's score along the budget, or else the first varied key, with a line for each of the rest."""
     along = next((key for key in BUDGETS if key in trials[0].values), next(iter(trials[0].values)))
     numeric = all(type(trial.values[along]) in (int, float) for trial in trials)
-    series: dict[str, list[Trial]] = {}
-    for trial in sorted(trials, key=lambda trial: trial.values[along]) if numeric else trials:
-        series.setdefault(label_of({key: value for key, value in trial.values.items() if key != along}), []).append(
-            trial
-        )
+    series = series_along(along, sorted(trials, key=lambda trial: trial.values[along]) if numeric else trials)
     for label, members in series.items():
         axes.errorbar(
             [trial.values[along] if numeric else str(trial.values[along]) for trial in members],

@@ -1,7 +1,7 @@
 """Word grids and predictions for a DataFrame, in the caller's own SparkSession and with its settings."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,14 +9,18 @@ from typing import Any
 from ssmk_spark.core.errors import InputError, UnreadableImageError
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import ImageWords
+from ssmk_spark.features.decoding import Content
 from ssmk_spark.features.vocabulary import Vocabulary
-from ssmk_spark.files.location import Location, PathLike, prefetch_map
-from ssmk_spark.model import BATCH_IMAGES, Model, load_model
-from ssmk_spark.pipeline.survey import fetch
+from ssmk_spark.files.location import PathLike
+from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.model.describing import BATCH_IMAGES, try_open
+from ssmk_spark.model.model import Model, load_model
+from ssmk_spark.model.predictor import Predictor
+from ssmk_spark.sources.memory import items_of
+from ssmk_spark.sources.reading import digest_of, read_item
 from ssmk_spark.spark.session import ship_package
-from ssmk_spark.store.grids import grid_cells
-from ssmk_spark.store.images import Item
-from ssmk_spark.store.vocabularies import find_vocabulary
+from ssmk_spark.store.origins import Origin, Provenance
+from ssmk_spark.store.published import WordsNote, grid_columns
 
 _GRID_COLUMNS = {
     "vocabulary": "string",
@@ -29,26 +33,36 @@ _GRID_COLUMNS = {
     "y": "array<float>",
     "x": "array<float>",
     "error": "string",
+    "provenance": "string",
+    "vocabulary_saw": "boolean",
 }
 _PREDICTION_COLUMNS = {"prediction": "string", "score": "double", "error": "string"}
 
-Described = tuple[tuple[Any, ...], ImageWords | str]
-"""A row's other cells, and its words or the reason that it has none."""
+Cells = tuple[Any, ...]
 
 
-def _described(vocabulary: Vocabulary, place: int, keep: bool, rows: Iterable[Any]) -> Iterator[Described]:
-    def read(row: Any) -> tuple[tuple[Any, ...], Any]:
-        value = row[place]
-        cells = tuple(row) if keep else (*row[:place], *row[place + 1 :])
-        if not value:
-            return cells, UnreadableImageError("no image")
-        return cells, fetch(Item(value, source=Location.parse(value))) if isinstance(value, str) else bytes(value)
+@dataclass(frozen=True)
+class _Row:
+    """A row's own cells, and either its image's words or the reason that it has none."""
 
-    for cells, content in prefetch_map(read, rows, remote=keep):
-        try:
-            yield (cells, str(content) if isinstance(content, UnreadableImageError) else vocabulary.words(content))
-        except UnreadableImageError as error:
-            yield cells, str(error)
+    cells: Cells
+    words: ImageWords | None = None
+    digest: str = ""
+    error: str | None = None
+
+
+def _iter_rows(vocabulary: Vocabulary, place: int, paths: bool, rows: Iterable[Any]) -> Iterator[_Row]:
+    def read(row: Any) -> tuple[Cells, Content | UnreadableImageError]:
+        cells = tuple(row) if paths else (*row[:place], *row[place + 1 :])
+        return cells, read_item(*items_of([row[place]])) if row[place] else UnreadableImageError("no image")
+
+    for cells, content in prefetch_map(read, rows, remote=paths):
+        image = try_open(vocabulary.extractor, content)
+        if isinstance(image, UnreadableImageError):
+            yield _Row(cells, error=str(image))
+        else:
+            assert not isinstance(content, UnreadableImageError)
+            yield _Row(cells, vocabulary.words_of(image), digest_of(content))
 
 
 def _transformed(
@@ -56,7 +70,7 @@ def _transformed(
     column: str | None,
     vocabulary: Vocabulary,
     added: dict[str, str],
-    finish: Callable[[Iterator[Described]], Iterable[tuple[Any, ...]]],
+    finish: Callable[[Iterator[_Row]], Iterable[Cells]],
 ) -> Any:
     from pyspark.sql.functions import lit
 
@@ -65,32 +79,27 @@ def _transformed(
     if kind not in ("string", "binary"):
         raise InputError(f"The DataFrame needs a column {column!r} of paths or of image bytes, but has {frame.dtypes}.")
     # Paths stay in the result; image bytes would only weigh it down.
-    keep, place = kind == "string", frame.columns.index(column)
-    shape = frame if keep else frame.drop(column)
-    if clashes := sorted(added.keys() & {name.lower() for name in shape.columns}):
+    paths, place = kind == "string", frame.columns.index(column)
+    kept = frame if paths else frame.drop(column)
+    if clashes := sorted(added.keys() & {name.lower() for name in kept.columns}):
         raise InputError(f"The DataFrame already has a column {clashes[0]!r}, which the result adds. Rename it.")
-    schema = shape.select("*", *(lit(None).cast(sql).alias(name) for name, sql in added.items())).schema
+    schema = kept.select("*", *(lit(None).cast(sql).alias(name) for name, sql in added.items())).schema
     ship_package(frame.sparkSession.sparkContext)
 
-    def partition(rows: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    def partition(rows: Iterable[Any]) -> Iterator[Cells]:
         with one_thread():
-            yield from finish(_described(vocabulary, place, keep, rows))
+            yield from finish(_iter_rows(vocabulary, place, paths, rows))
 
     return frame.sparkSession.createDataFrame(frame.rdd.mapPartitions(partition), schema, verifySchema=False)
 
 
-def _grid_rows(words_key: str, described: Iterator[Described]) -> Iterator[tuple[Any, ...]]:
-    for cells, image in described:
-        added: Sequence[dict[str, Any]] = (
-            [{"error": image}]
-            if isinstance(image, str)
-            else [
-                {"vocabulary": words_key, "channel": channel}
-                | {name: value.tolist() for name, value in grid_cells(grid).items()}
-                for channel, grid in enumerate(image)
-            ]
-        )
-        yield from ((*cells, *map(values.get, _GRID_COLUMNS)) for values in added)
+def _grid_rows(note: WordsNote, rows: Iterator[_Row]) -> Iterator[Cells]:
+    for row in rows:
+        columns = {"error": [row.error]}
+        if row.words is not None:
+            columns = {name: array.to_pylist() for name, array in grid_columns([row.words], [row.digest], note).items()}
+        for values in zip(*columns.values(), strict=True):
+            yield (*row.cells, *map(dict(zip(columns, values, strict=True)).get, _GRID_COLUMNS))
 
 
 def word_grids_frame(frame: Any, vocabulary: PathLike, column: str | None = None) -> Any:
@@ -99,23 +108,20 @@ def word_grids_frame(frame: Any, vocabulary: PathLike, column: str | None = None
     vocabulary is the folder of grids or of a model. column holds paths or image bytes; by default it
     is `content` if there is one, and else `path`.
     """
-    learned, _ = find_vocabulary(vocabulary)
-    return _transformed(frame, column, learned.vocabulary, _GRID_COLUMNS, partial(_grid_rows, learned.key))
+    origin = Origin.at(vocabulary)
+    note = WordsNote(origin.fitted.key, Provenance.text(origin.settings, origin.folder.location), origin.fitted.seen)
+    return _transformed(frame, column, origin.fitted.vocabulary, _GRID_COLUMNS, partial(_grid_rows, note))
 
 
-def _prediction_rows(model: Model, described: Iterator[Described]) -> Iterator[tuple[Any, ...]]:
-    while batch := list(islice(described, BATCH_IMAGES)):
-        images = [image for _, image in batch if not isinstance(image, str)]
-        decisions: Iterator[Any] = iter(model.decide(images) if images else [])
-        for cells, image in batch:
-            if isinstance(image, str):
-                yield (*cells, None, None, image)
-            else:
-                values = next(decisions)
-                yield (*cells, model.classes[int(values.argmax())], float(values.max()), None)
+def _prediction_rows(predictor: Predictor, rows: Iterator[_Row]) -> Iterator[Cells]:
+    while batch := list(islice(rows, BATCH_IMAGES)):
+        decisions = predictor.decide([row.words for row in batch if row.words is not None])
+        answers = zip(decisions.labels.tolist(), decisions.scores.tolist(), strict=True)
+        for row in batch:
+            yield (*row.cells, *((None, None) if row.words is None else next(answers)), row.error)
 
 
 def predict_frame(frame: Any, model: Model | PathLike, column: str | None = None) -> Any:
     """Add `prediction`, `score` and `error`. column is as for `word_grids_frame`."""
-    loaded = replace(model if isinstance(model, Model) else load_model(model), resident=False)
-    return _transformed(frame, column, loaded.vocabulary, _PREDICTION_COLUMNS, partial(_prediction_rows, loaded))
+    predictor = replace((model if isinstance(model, Model) else load_model(model)).predictor, resident=False)
+    return _transformed(frame, column, predictor.vocabulary, _PREDICTION_COLUMNS, partial(_prediction_rows, predictor))

@@ -1,122 +1,140 @@
-"""Runs the stages' tasks with `mapPartitions`, one task to a partition."""
+"""Runs the stages' tasks with `mapPartitions`, one task to a partition.
+
+Every call that waits for the JVM is made in a thread of its own. So Spark starts while the driver works, and Ctrl-C
+never lands inside py4j.
+"""
 
 import logging
-import re
 import threading
 import time
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, TypeVar
 
 from ssmk_spark import __version__
-from ssmk_spark.core import errors
+from ssmk_spark.core.errors import InputError, RunError
 from ssmk_spark.files.location import Location
-from ssmk_spark.pipeline.runner import run_task
-from ssmk_spark.spark.session import is_local, ship_package, start_context
+from ssmk_spark.pipeline.runner import Finished, Runner
+from ssmk_spark.spark.session import is_local, ship_package, start_context, task_slots
 from ssmk_spark.spark.shipping import executor_problems
+from ssmk_spark.spark.tasks import ListParam, TaskFailure, run_partition, warm_up
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-
-def _partition(work: Callable[[T], R], done: Any, tasks: Iterable[tuple[T, int]]) -> Iterator[R]:
-    for task, size in tasks:
-        yield run_task(work, task)
-        done.add(size)
+_POLL_SECONDS = 0.1
+_STOP_SECONDS = 15
 
 
-def _cause(failure: Exception) -> Exception:
-    """The one line that matters in a JVM stack trace, as the error that it was on the executor."""
-    text = str(getattr(failure, "java_exception", None) or failure)
-    if ours := re.search(r"^ssmk_spark\.core\.errors\.(\w+): (.*)", text, re.MULTILINE):
-        kind: type[Exception] = getattr(errors, ours[1])
-        return kind(ours[2])
-    python = re.search(r"^[\w.]*Error\b.*", text, re.MULTILINE)
-    return errors.RunError(
-        f"Spark failed: {python[0] if python else text.strip().splitlines()[0]}. Run the command again to resume."
-    )
+def _in_thread(call: Callable[[], T]) -> "Future[T]":
+    """The thread is a daemon, unlike an executor's, so a JVM that hangs cannot keep the command from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(_plain(error))
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
-class SparkRunner:
-    """Spark starts with the first task, so that bad input is refused without waiting for a JVM."""
+def _plain(error: Exception) -> Exception:
+    """A failure of the JVM itself as one line. Tasks send their own errors back as values."""
+    from py4j.protocol import Py4JError, Py4JJavaError
 
+    if not isinstance(error, Py4JError):
+        return error
+    try:
+        message = str(error.java_exception.getMessage() if isinstance(error, Py4JJavaError) else error)
+    except (Py4JError, OSError):
+        message = "the JVM has stopped"
+    plain = RunError(f"Spark failed: {message.strip().splitlines()[0]}. Run the command again to resume.")
+    plain.__cause__ = error
+    return plain
+
+
+class SparkRunner(Runner):
     def __init__(self, name: str, master: str | None = None) -> None:
         self._name, self._master = name, master
+        self._starting: Future[Any] | None = None
         self._unchecked: list[Location] = []
 
-    @cached_property
-    def _context(self) -> Any:
-        from py4j.protocol import Py4JError
+    def start(self) -> None:
+        self._starting = self._starting or _in_thread(self._start)
 
+    def _start(self) -> Any:
         started = time.monotonic()
-        try:
-            # pyspark warns of the pandas version, which only its SQL functions care about.
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                context = start_context(self._name, self._master)
-        except Py4JError as failure:
-            raise _cause(failure) from None
+        context = start_context(self._name, self._master)
         ship_package(context)
+        if is_local(context.master):
+            slots = context.defaultParallelism
+            context.parallelize(range(slots), slots).mapPartitions(warm_up).collect()
         log.info("Spark %s on %s started in %.1f s", context.version, context.master, time.monotonic() - started)
         return context
 
-    def _ready(self) -> Any:
-        context = self._context
-        if self._unchecked and not is_local(context.master):
-            locations, self._unchecked = [str(location) for location in self._unchecked], []
-            slots = context.defaultParallelism
-            check = partial(executor_problems, locations, __version__)
-            if problems := self._collect(context.parallelize(range(slots), slots).mapPartitions(check)):
-                raise errors.InputError(problems[0])
-        return context
-
     @property
-    def cores(self) -> int:
-        context = self._ready()
-        conf = context.getConf()
-        # Executors that were asked for may not have arrived yet.
-        dynamic = conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true"
-        executors = conf.get("spark.dynamicAllocation.maxExecutors" if dynamic else "spark.executor.instances", "0")
-        asked = (
-            0 if is_local(context.master) else min(int(executors), 1000) * int(conf.get("spark.executor.cores", "1"))
-        )
-        return max(1, max(int(context.defaultParallelism), asked) // int(conf.get("spark.task.cpus", "1")))
+    def ready(self) -> bool:
+        return self._starting is not None and self._starting.done()
 
     def expect(self, location: Location) -> None:
         self._unchecked.append(location)
 
-    @staticmethod
-    def _collect(rdd: Any) -> list[Any]:
-        from py4j.protocol import Py4JError
+    def wait_until_ready(self) -> None:
+        self._context()
 
-        try:
-            return list(rdd.collect())
-        except Py4JError as failure:
-            raise _cause(failure) from failure
+    def _context(self) -> Any:
+        self.start()
+        assert self._starting is not None
+        context = self._starting.result()
+        if self._unchecked and not is_local(context.master):
+            locations, self._unchecked = [str(location) for location in self._unchecked], []
+            check, slots = partial(executor_problems, locations, __version__), context.defaultParallelism
+            if problems := _in_thread(context.parallelize(range(slots), slots).mapPartitions(check).collect).result():
+                raise InputError(problems[0])
+        return context
 
-    def map_partitions(
-        self, work: Callable[[T], R], tasks: Sequence[T], sizes: Sequence[int], advance: Callable[[int], None]
-    ) -> list[R]:
-        context = self._ready()
-        done, finished = context.accumulator(0), threading.Event()
+    @property
+    def cores(self) -> int:
+        return _in_thread(partial(task_slots, self._context())).result()
 
-        def report() -> None:
-            reported = 0
-            while not finished.wait(0.2):
-                advance((value := done.value) - reported)
-                reported = value
+    def map_partitions(self, work: Callable[[T], R], tasks: Sequence[T], finished: Finished) -> list[R]:
+        context = self._context()
+        events = context.accumulator([], ListParam())
 
-        reporter = threading.Thread(target=report, daemon=True)
-        reporter.start()
-        try:
-            rdd = context.parallelize(list(zip(tasks, sizes, strict=True)), len(tasks))
-            return self._collect(rdd.mapPartitions(partial(_partition, work, done)))
-        finally:
-            finished.set()
-            reporter.join()
+        def collect() -> list[R]:
+            attempts = 1 if is_local(context.master) else int(context.getConf().get("spark.task.maxFailures", "4"))
+            numbered = context.parallelize(list(enumerate(tasks)), len(tasks))
+            return list(numbered.mapPartitions(partial(run_partition, work, events, attempts)).collect())
+
+        job, reported = _in_thread(collect), 0
+        while True:
+            ended = not wait([job], _POLL_SECONDS).not_done
+            news = events.value[reported:]
+            reported += len(news)
+            for event in news:
+                if isinstance(event, TaskFailure):
+                    context.cancelAllJobs()
+                    raise event.error()
+                finished(event)
+            if ended:
+                break
+        results = job.result()
+        # An accumulator's update may arrive after the job has returned.
+        if failure := next((result for result in results if isinstance(result, TaskFailure)), None):
+            raise failure.error()
+        return results
 
     def close(self) -> None:
-        if context := self.__dict__.pop("_context", None):
-            context.stop()
+        starting, self._starting = self._starting, None
+        if starting:
+            wait([_in_thread(lambda: _stop(starting.result()))], _STOP_SECONDS)
+
+
+def _stop(context: Any) -> None:
+    context.setLogLevel("OFF")  # tasks that are cut off would each log a stack trace
+    context.stop()

@@ -16,6 +16,7 @@ _GET_JAVA = (
     "Install Java 17 or newer, for instance with `apt install default-jre-headless`, `brew install openjdk@21` or "
     "`conda install -c conda-forge openjdk=21`, and put it on PATH or in JAVA_HOME. Or add --no-spark."
 )
+_MOST_EXECUTORS = 1000
 _QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # the JVM only hands out tasks
 
 
@@ -90,6 +91,16 @@ def start_context(name: str, master: str | None) -> Any:
 
 def is_local(master: str) -> bool:
     return master == "local" or master.startswith("local[")
+
+
+def task_slots(context: Any) -> int:
+    """How many tasks will run at once. Executors that were asked for may not have arrived yet."""
+    conf, cores = context.getConf(), int(context.defaultParallelism)
+    if not is_local(context.master):
+        dynamic = conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true"
+        executors = conf.get("spark.dynamicAllocation.maxExecutors" if dynamic else "spark.executor.instances", "0")
+        cores = max(cores, min(int(executors), _MOST_EXECUTORS) * int(conf.get("spark.executor.cores", "1")))
+    return max(1, cores // int(conf.get("spark.task.cpus", "1")))
 
 
 def ship_package(context: Any) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).parent.parent
-_NEEDED = ("numpy", "cv2", "PIL", "pyarrow", "pydantic", "threadpoolctl", "tqdm")
+_NEEDED = ("numpy", "cv2", "PIL", "pyarrow", "pydantic", "scipy", "tenacity", "threadpoolctl", "tqdm")
 
 
 def write_zip(target: Path) -> None:

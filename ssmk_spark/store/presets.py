@@ -1,12 +1,14 @@
 """The presets, and the settings of a run that starts from stored grids or a model."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.settings import FEATURE_SECTIONS, InputSettings, ResourceSettings, Settings, flatten
+from ssmk_spark.core.settings import FEATURE_KEYS, InputSettings, ResourceSettings, Settings, flatten
+from ssmk_spark.features.extractor import descriptor_kind
 from ssmk_spark.files.location import Location
 
 
@@ -37,22 +39,29 @@ def load_preset(name: str) -> Settings:
     return (Settings() if base is None else load_preset(base)).updated(changes)
 
 
+def inherited(earlier: Settings) -> Settings:
+    """An earlier run's settings, less those about its files and its machine, which say nothing of this run's."""
+    return earlier.model_copy(
+        update={"input": InputSettings(bands=earlier.input.bands), "resources": ResourceSettings()}
+    )
+
+
 def resolve(
     preset: str | None,
     changes: Mapping[str, Any],
     made_with: Settings | None = None,
-    fixed_sections: tuple[str, ...] = FEATURE_SECTIONS,
+    fixed_keys: tuple[str, ...] = FEATURE_KEYS,
 ) -> Settings:
     """The settings of a run whose grids, vocabulary or model may have been made with others.
 
-    Those stand in for the preset if none is named, and always decide the fixed sections.
+    Those stand in for the preset if none is named, and always decide the fixed keys.
     """
     if made_with is None:
-        return load_preset(preset or "default").updated(changes)
-    fixed = {key: value for key, value in made_with.flat().items() if key.startswith(fixed_sections)}
-    # The earlier run's files and machine say nothing about this one's.
-    inherited = made_with.model_copy(update={"input": InputSettings(), "resources": ResourceSettings()})
-    settings = (load_preset(preset) if preset else inherited).updated({**fixed, **changes})
+        settings = load_preset(preset or "default").updated(changes)
+        descriptor_kind(settings.descriptor.name)  # refuses an unknown name
+        return settings
+    fixed = {key: value for key, value in made_with.flat().items() if key.startswith(fixed_keys)}
+    settings = (load_preset(preset) if preset else inherited(made_with)).updated({**fixed, **changes})
     for key, value in settings.flat().items():
         if key in fixed and value != fixed[key]:
             raise InputError(
@@ -60,3 +69,18 @@ def resolve(
                 "here. Leave it out, or start again from the images."
             )
     return settings
+
+
+def name_settings(settings: Settings) -> str:
+    """The nearest preset and what differs from it, such as `fast with seed=1`."""
+    values = settings.flat()
+    changes = {
+        name: [
+            f"{key}={'none' if values[key] is None else json.dumps(values[key], ensure_ascii=False)}"
+            for key, value in load_preset(name).flat().items()
+            if values[key] != value
+        ]
+        for name in preset_names()
+    }
+    nearest = min(changes, key=lambda name: len(changes[name]))
+    return f"{nearest} with {', '.join(changes[nearest])}" if changes[nearest] else nearest

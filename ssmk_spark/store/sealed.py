@@ -13,29 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ssmk_spark.core.errors import DamagedFileError, InputError
+from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.location import Location
-
-FORMAT = 1
-"""The version of every stored format."""
+from ssmk_spark.store.versions import FORMAT
 
 _MARK = b"ssmk-seal:"
 _BLANK = b"0" * 64
-
-
-def key_of(*parts: Any) -> str:
-    """A name for whatever is computed from these JSON values."""
-    return hashlib.sha256(json.dumps([FORMAT, *parts], sort_keys=True).encode()).hexdigest()[:20]
-
-
-def arrays_key(arrays: Mapping[str, Array]) -> str:
-    return key_of({name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in arrays.items()})
-
-
-def check_format(found: Any, where: Location) -> None:
-    if found != FORMAT:
-        raise InputError(f"{where} has format version {found}, and this release reads {FORMAT}. Upgrade ssmk-spark.")
 
 
 def _checksum(name: str, data: bytes, at: int) -> bytes:

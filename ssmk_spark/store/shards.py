@@ -1,22 +1,24 @@
-"""Immutable shards of word grids, and collections: named images that point into shards."""
+"""Shards: files of word grids that never change."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.core.words import Array, ImageWords, WordGrid
-from ssmk_spark.files.location import Location, prefetch_map
-from ssmk_spark.files.tables import printable
-from ssmk_spark.store.folder import Folder
-from ssmk_spark.store.images import Item
-from ssmk_spark.store.sealed import arrow_of, intact, key_of, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.core.arithmetic import ceil_div
+from ssmk_spark.core.words import ImageWords, WordGrid
+from ssmk_spark.files.location import Location
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.versions import key_of, stage_key
 
-_PARTS = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4"}
-_ITEM_COLUMNS = ("id", "label", "split", "group", "digest")
+SHARD_POINTS = 2_500_000
+"""A shard closes early at this many points, so that two of them always fit a task."""
+
+_ARRAY_TYPES = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4"}
+_ALIGNMENT = 4
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,29 @@ class Shard:
     def key(self) -> str:
         return self.location.name.removesuffix(".parquet")
 
+    @property
+    def words_key(self) -> str:
+        """The key of its vocabulary."""
+        return self.key.partition("-")[0]
+
+    @property
+    def own_key(self) -> str:
+        """The part of the key that tells it from the other shards of its vocabulary."""
+        return self.key.partition("-")[2]
+
     def read(self) -> list[ImageWords]:
         table, facts = parse(self.data or read_sealed(self.location))
         # One column of bytes holds every array in turn; the facts say how to cut it.
-        content, at = numpy_of(table["bytes"]).view(np.uint8), 0
+        content, offset = numpy_of(table["bytes"]).view(np.uint8), 0
         images = []
         for channels in facts["grids"]:
             grids = []
-            for shape, *parts in channels:
+            for shape, *names in channels:
                 arrays = {}
-                for part in parts:
-                    arrays[part] = np.ndarray((*shape, 2) if part == "places" else shape, _PARTS[part], content, at)
-                    at += -(-arrays[part].nbytes // 4) * 4
+                for name in names:
+                    array_shape = (*shape, 2) if name == "places" else shape
+                    arrays[name] = np.ndarray(array_shape, _ARRAY_TYPES[name], content, offset)
+                    offset += ceil_div(arrays[name].nbytes, _ALIGNMENT) * _ALIGNMENT
                 grids.append(WordGrid(**arrays))
             images.append(tuple(grids))
         return images
@@ -53,147 +66,88 @@ class Shard:
         return replace(self, data=self.data or read_sealed(self.location))
 
 
-Held = tuple[Shard, Sequence[str]]
-"""A shard and its images' digests."""
+@dataclass(frozen=True)
+class ShardContents:
+    """A shard, and the digests of its images in their order."""
+
+    shard: Shard
+    digests: Sequence[str]
 
 
-def fullest_first(shards: Sequence[Held], wanted: set[str]) -> list[Held]:
+def fullest_first(stored: Sequence[ShardContents], wanted: set[str]) -> list[ShardContents]:
     """By how many wanted images they hold, and then by how few others."""
-    return sorted(shards, key=lambda held: (-len(wanted.intersection(held[1])), held[0].images, held[0].key))
+    return sorted(stored, key=lambda held: (-len(wanted.intersection(held.digests)), held.shard.images, held.shard.key))
 
 
-def shard_key(words_key: str, digests: Sequence[str]) -> str:
-    """Begins with the key of the recipe and vocabulary, so that shards which go together can be listed."""
-    return f"{words_key}-{key_of(words_key, list(digests))}"
+def inspect_shard(location: Location) -> ShardContents:
+    _, facts = parse(read_sealed(location), [])
+    digests = facts["digests"]
+    return ShardContents(Shard(location, len(digests), facts["points"], len(facts["grids"][0])), digests)
 
 
-def write_shard(location: Location, digests: Sequence[str], images: Sequence[ImageWords]) -> Shard:
+@dataclass(frozen=True)
+class Series:
+    """Shards whose words were made in one way, so that any of them can serve an image that it holds.
+
+    words_key: the key of the vocabulary, with which each shard's key begins
+    origin:    what else decides the words of a digest; nothing where the digest is that of the words themselves
+    """
+
+    words_key: str
+    origin: tuple[str, ...] = ()
+
+    @classmethod
+    def described(cls, words_key: str) -> "Series":
+        """Words that this release makes of images."""
+        return cls(words_key, (stage_key("words"),))
+
+    def key(self, digests: Sequence[str]) -> str:
+        return f"{self.words_key}-{key_of(self.words_key, list(digests), *self.origin)}"
+
+    def includes(self, contents: ShardContents) -> bool:
+        return contents.shard.key == self.key(contents.digests)
+
+
+class ShardWriter:
+    """Writes the images given to it into shards of at most `size`."""
+
+    def __init__(self, store: Store, series: Series, size: int) -> None:
+        self._store, self._series, self._size = store, series, size
+        self._open: dict[str, ImageWords] = {}
+        self._points = 0
+        self._written: list[ShardContents] = []
+
+    def add(self, digest: str, image: ImageWords) -> None:
+        self._open[digest] = image
+        self._points += max(grid.words.size for grid in image)
+        if len(self._open) >= self._size or self._points >= SHARD_POINTS:
+            self._close_shard()
+
+    def finish(self) -> list[ShardContents]:
+        if self._open:
+            self._close_shard()
+        return self._written
+
+    def _close_shard(self) -> None:
+        digests, images = list(self._open), list(self._open.values())
+        location = self._store.path(Kind.SHARDS, self._series.key(digests))
+        self._written.append(ShardContents(_write_shard(location, digests, images), digests))
+        self._open, self._points = {}, 0
+
+
+def _write_shard(location: Location, digests: Sequence[str], images: Sequence[ImageWords]) -> Shard:
     pieces = []
     layouts: list[list[Any]] = []
     for image in images:
         layouts.append([])
         for grid in image:
-            arrays = {part: array for part in _PARTS if (array := getattr(grid, part)) is not None}
+            arrays = {name: array for name in _ARRAY_TYPES if (array := getattr(grid, name)) is not None}
             layouts[-1].append([grid.words.shape, *arrays])
-            for part, array in arrays.items():
-                pieces.append((data := array.astype(_PARTS[part]).tobytes()) + bytes(-len(data) % 4))
+            for name, array in arrays.items():
+                data = array.astype(_ARRAY_TYPES[name]).tobytes()
+                pieces.append(data + bytes(-len(data) % _ALIGNMENT))
     points = sum(max(grid.words.size for grid in image) for image in images)
-    table = pa.Table.from_arrays([arrow_of(np.frombuffer(b"".join(pieces) + bytes(4), np.int32))], ["bytes"])
+    content = np.frombuffer(b"".join(pieces) + bytes(_ALIGNMENT), np.int32)
+    table = pa.Table.from_arrays([arrow_of(content)], ["bytes"])
     write_sealed(location, table, {"digests": list(digests), "points": points, "grids": layouts})
     return Shard(location, len(images), points, len(images[0]))
-
-
-def inspect_shard(location: Location) -> Held:
-    _, facts = parse(read_sealed(location), [])
-    return Shard(location, len(facts["digests"]), facts["points"], len(facts["grids"][0])), facts["digests"]
-
-
-def grid_digest(image: ImageWords) -> str:
-    digest = hashlib.sha256()
-    for grid in image:
-        for part, dtype in _PARTS.items():
-            if (array := getattr(grid, part)) is not None:
-                digest.update(f"{part} {array.shape}".encode() + array.astype(dtype).tobytes())
-    return digest.hexdigest()[:32]
-
-
-@dataclass(frozen=True)
-class Collection:
-    """Item i lies at `slot[i]` of `shards[shard[i]]`. A slot that no item names is a masked row."""
-
-    items: Sequence[Item]
-    shards: Sequence[Shard]
-    shard: Array
-    slot: Array
-
-    @classmethod
-    def of(cls, items: Sequence[Item], shards: Sequence[Held]) -> "Collection":
-        """From shards and their digests; the fullest shard to hold an image serves it."""
-        shards = fullest_first(shards, {item.digest for item in items})
-        places = {
-            digest: (index, slot)
-            for index, (_, digests) in reversed(list(enumerate(shards)))
-            for slot, digest in enumerate(digests)
-        }
-        shard, slot = np.array([places[item.digest] for item in items], np.int64).reshape(-1, 2).T
-        return cls(items, [found for found, _ in shards], shard, slot).take(np.arange(len(items)))
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def take(self, indices: Array | Sequence[int]) -> "Collection":
-        """These items, with only the shards that they need."""
-        indices = np.asarray(indices, np.int64)
-        needed, shard = np.unique(self.shard[indices], return_inverse=True)
-        return Collection(
-            [self.items[i] for i in indices.tolist()], [self.shards[i] for i in needed], shard, self.slot[indices]
-        )
-
-    def members(self) -> list[Array]:
-        """The indices of each shard's items."""
-        order = np.argsort(self.shard, kind="stable")
-        return (
-            np.split(order, np.searchsorted(self.shard[order], np.arange(1, len(self.shards)))) if self.shards else []
-        )
-
-    def stream(self) -> Iterator[tuple[int, ImageWords]]:
-        """Each item's index and words, a shard at a time."""
-        for shard, members in zip(self.shards, self.members(), strict=True):
-            images = shard.read()
-            yield from ((index, images[self.slot[index]]) for index in members.tolist())
-
-    def read(self) -> list[ImageWords]:
-        found = dict(self.stream())
-        return [found[index] for index in range(len(self))]
-
-    def in_memory(self) -> "Collection":
-        return replace(self, shards=list(prefetch_map(Shard.in_memory, self.shards, self.remote)))
-
-    def images_in(self, points: int) -> int:
-        """How many average images have this many points."""
-        return points * sum(shard.images for shard in self.shards) // max(1, sum(shard.points for shard in self.shards))
-
-    @property
-    def words_key(self) -> str:
-        """Collections may be matched only if this is the same."""
-        return self.shards[0].key.partition("-")[0]
-
-    @property
-    def remote(self) -> bool:
-        return any(shard.location.root for shard in self.shards)
-
-    def copied_to(self, folder: Folder) -> "Collection":
-        """The same collection on shards in this folder."""
-
-        def copy(shard: Shard) -> Shard:
-            target = folder.file("shards", shard.key)
-            if (target != shard.location or shard.data) and not intact(target):
-                target.write(shard.data or read_sealed(shard.location))
-            return replace(shard, location=target, data=None)
-
-        return replace(self, shards=list(prefetch_map(copy, self.shards, self.remote or bool(folder.store.root))))
-
-    def save(self, folder: Folder) -> str:
-        """Store the list of items, not the shards, and return its key."""
-        columns = {name: [getattr(item, name) for item in self.items] for name in _ITEM_COLUMNS}
-        columns["source"] = [
-            printable(str(item.source)) if isinstance(item.source, Location) else None for item in self.items
-        ]
-        shards = [[shard.key, shard.images, shard.points, shard.channels] for shard in self.shards]
-        key = key_of(columns, shards, self.shard.tolist(), self.slot.tolist())
-        table = pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
-        table = table.append_column("shard", arrow_of(self.shard)).append_column("slot", arrow_of(self.slot))
-        write_sealed(folder.file("collections", key), table, {"shards": shards})
-        return key
-
-    @classmethod
-    def load(cls, folder: Folder, key: str) -> "Collection":
-        table, facts = parse(read_sealed(folder.store / "collections" / f"{key}.parquet"))
-        items = [
-            Item(identifier, label, split, group, Location.parse(source) if source else None, digest=digest)
-            for identifier, label, split, group, digest, source in zip(
-                *(table[name].to_pylist() for name in (*_ITEM_COLUMNS, "source")), strict=True
-            )
-        ]
-        shards = [Shard(folder.store / "shards" / f"{name}.parquet", *sizes) for name, *sizes in facts["shards"]]
-        return cls(items, shards, numpy_of(table["shard"]), numpy_of(table["slot"]))

@@ -3,17 +3,17 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from ssmk_spark.sources.reading import digest_of
 
 from ssmk_spark.files.location import Location
-from ssmk_spark.pipeline.survey import digest_of
-from ssmk_spark.store.folder import Folder
-from ssmk_spark.store.vocabularies import load_learned
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.vocabularies import FittedVocabulary
 from tests.helpers import CLASSES, SMALL, read_csv, read_json, sets, ssmk, stages, write_grids, write_images
 
 
 def vocabularies(out):
-    folder = Folder(Location.parse(out))
-    return [load_learned(folder, key) for key in folder.keys("vocabularies")]
+    store = Store(Location.parse(out))
+    return [FittedVocabulary.load(store, key) for key in store.keys(Kind.VOCABULARIES)]
 
 
 def manifest(path, images, column, value):

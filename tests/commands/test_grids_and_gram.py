@@ -112,7 +112,9 @@ def test_scattered_points_are_never_taken_for_a_grid(images, tmp_path):
     assert {grid.shape for grid in load_grids(tmp_path).grids} == {(49,)}
     assert "scattered" in ssmk("gram", tmp_path, "--out", tmp_path / "a", "--set", "kernel.name=ssmk", status=2)
     shutil.copytree(tmp_path / "grids", tmp_path / "copy")
-    assert "scattered" in ssmk("gram", tmp_path / "copy", "--out", tmp_path / "b", status=2)
+    assert "scattered" in ssmk(
+        "gram", tmp_path / "copy", "--out", tmp_path / "b", "--set", "kernel.name=ssmk", status=2
+    )
 
 
 def test_train_and_predict_reuse_stored_blocks(images, unseen, model, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ssmk_spark.core.settings import SamplingSettings
-from ssmk_spark.features.decode import Pixels
+from ssmk_spark.features.decoding import Pixels
 from ssmk_spark.features.sampling import choose_centres, patch_scores, scatter
 from tests.helpers import texture
 

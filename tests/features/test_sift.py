@@ -56,7 +56,7 @@ def test_strips_and_chosen_points_give_the_definitions_values(seed, monkeypatch)
     np.testing.assert_allclose(whole, by_definition(image, step, bin_size, smoothing), atol=1e-4)
 
     chosen = np.flatnonzero(rng.random(len(whole)) < rng.choice([0, 0.05, 0.5]))
-    chunks = list(sift.iter_dense_sift(image, step, bin_size, smoothing, sift.MIN_CONTRAST, chosen))
+    chunks = list(map(sift.normalise, sift.iter_dense_bins(image, step, bin_size, smoothing, chosen)))
     assert all(len(chunk) for chunk in chunks)
     assert np.array_equal(np.concatenate([whole[:0], *chunks]), whole[chosen])
 
@@ -65,7 +65,7 @@ def test_memory_does_not_grow_with_the_images_height():
     def peak(height):
         image = np.tile(texture(100, 500), (height // 100, 1))
         tracemalloc.start()
-        points = sum(len(chunk) for chunk in sift.iter_dense_sift(image, 10, 4, 1, 0.1))
+        points = sum(len(chunk) for chunk in sift.iter_dense_bins(image, 10, 4, 1))
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert points == image.size // 100

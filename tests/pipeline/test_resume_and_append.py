@@ -13,7 +13,9 @@ import pytest
 from ssmk_spark import InputError, RunError, load_gram, load_grids, load_model, ssmk_kernel
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.files.location import Location
-from ssmk_spark.pipeline.gram import band_load, missing_rectangles, plan_tasks
+from ssmk_spark.kernels.kernel import kernel_of
+from ssmk_spark.model.bands import band_load
+from ssmk_spark.pipeline.tiling import missing_rectangles, plan_tasks
 from ssmk_spark.store.shards import Shard
 from tests.helpers import SMALL, random_grids, read_json, sets, ssmk, stages, write_grids, write_images
 from tests.spark.processes import finish, ssmk_process, wait_for_line
@@ -67,8 +69,8 @@ def test_a_damaged_gram_never_loads(grids, tmp_path):
     block.write_bytes(block.read_bytes()[:-1])
     with pytest.raises(RunError, match="cut short or altered"):
         load_gram(tmp_path)
-    (tmp_path / "gram.json").write_text((tmp_path / "gram.json").read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(InputError, match="format version 2"):
+    (tmp_path / "gram.json").write_text((tmp_path / "gram.json").read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(InputError, match="format version 3"):
         load_gram(tmp_path)
 
 
@@ -110,7 +112,7 @@ def test_a_long_predict_resumes(images, model, tmp_path):
 import os, sys
 from ssmk_spark.cli import main
 from ssmk_spark.pipeline import answers
-answers.BATCH_IMAGES, write = 5, answers.write_arrays
+answers.TASK_IMAGES, write = 10, answers.write_arrays
 answers.write_arrays = lambda *arguments: (write(*arguments), os.kill(os.getpid(), 9))
 main({["predict", str(model), str(images), "--out", str(tmp_path / "labels.csv")]!r})
 """
@@ -179,10 +181,10 @@ def test_tasks_hold_each_missing_pair_once_and_fit_memory(seed):
     }
     tasks = plan_tasks(
         missing_rectangles(rows, columns, lambda *pair: frozenset(pair) in missing),
-        Settings(),
+        kernel_of(Settings()),
         int(rng.integers(1, 40)),
     )
     pairs = [frozenset(pair) for task in tasks for pair in task.pairs()]
     assert len(pairs) == len(missing)
     assert set(pairs) == missing
-    assert max(band_load(side, Settings()) for task in tasks for side in (task.rows, task.columns)) <= 1
+    assert max(band_load(side, kernel_of(Settings())) for task in tasks for side in (task.rows, task.columns)) <= 1

@@ -11,6 +11,8 @@ from ssmk_spark import load_model
 from tests.helpers import ssmk
 from tests.spark.processes import descendants, finish, python_workers, start, wait_for_line, wait_until
 
+pytestmark = pytest.mark.spark
+
 BOTH_EXECUTORS = ["--conf", "spark.cores.max=2", "--conf", "spark.scheduler.minRegisteredResourcesRatio=1"]
 
 
@@ -25,7 +27,8 @@ def submit(cluster, *arguments, spark=(), **environment):
 
 
 def test_an_executor_lost_then_predictions_equal_to_local_ones(cluster, job, unseen, tmp_path):
-    assert subprocess.run([cluster.python, "-c", "import ssmk_spark"], cwd=tmp_path, capture_output=True).returncode
+    for lacking in ("ssmk_spark", "sklearn"):
+        assert subprocess.run([cluster.python, "-c", f"import {lacking}"], cwd=tmp_path, capture_output=True).returncode
     process = submit(cluster, "train", *job[0], "--out", tmp_path / "model")
     wait_until(lambda: list((tmp_path / "model/store/shards").glob("*.parquet")))
     descendants(cluster.workers[0], "CoarseGrainedExecutorBackend")[0].kill()

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from pyspark.sql import SparkSession
 
-from ssmk_spark import InputError, load_grids, load_model, predict_frame, word_grids_frame
+from ssmk_spark import InputError, load_gram, load_grids, load_model, predict_frame, word_grids_frame
 from tests.helpers import ssmk
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +52,16 @@ def test_word_grids_equal_the_stored_ones_and_go_back_into_gram(spark, grids, im
             assert np.array_equal(np.reshape(row.words, (row.height, row.width)), grid)
     frame.write.parquet(str(tmp_path / "written"))
     assert "36 x 36" in ssmk("gram", tmp_path / "written", "--against", grids, "--out", tmp_path / "gram")
+
+
+def test_a_frames_grids_keep_their_kernel_and_their_vocabulary(spark, images, unseen, default_grids, tmp_path):
+    files = sorted(images.glob("*/*"))
+    rows = [(str(file), file.parent.name) for file in files] + [("/absent.png", "discs")]
+    frame = word_grids_frame(spark.createDataFrame(rows, ["path", "label"]), default_grids)
+    frame.write.partitionBy("channel").parquet(str(tmp_path / "written"))
+    for name, source in (("ours", default_grids), ("frame", tmp_path / "written")):
+        ssmk("gram", source, "--out", tmp_path / name)
+    assert np.array_equal(load_gram(tmp_path / "ours").matrix, load_gram(tmp_path / "frame").matrix)
+    assert "36 images, 1 skipped" in ssmk("train", tmp_path / "written", "--out", tmp_path / "model")
+    assert load_model(tmp_path / "model").predict([unseen / "discs" / "00.png"]) == ["discs"]
+    assert "learned from" in ssmk("evaluate", tmp_path / "written", "--out", tmp_path / "scores", status=2)

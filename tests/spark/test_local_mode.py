@@ -25,6 +25,8 @@ from tests.spark.processes import (
     wait_until,
 )
 
+pytestmark = pytest.mark.spark
+
 
 def test_spark_submit_equals_the_run_in_process(images, tmp_path):
     said = finish(submit("evaluate", images, "--out", tmp_path / "spark", *SMALL, spark=["--master", "local[3]"]))
@@ -92,9 +94,9 @@ def test_the_driver_killed_in_each_stage(job, tmp_path):
         return lambda process: wait_for_line(process, line)
 
     for moment in (
-        after("started in"),
         after("Read images"),
         after("Sample descriptors"),
+        after("started in"),
         appears("shards"),
         appears("blocks"),
         after("Gram blocks"),

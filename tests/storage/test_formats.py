@@ -22,7 +22,7 @@ def test_format_1_opens_whole():
         np.array_equal(a, b)
         for a, b in zip(load_grids(next(STORED.glob("grids/part-*"))).grids, grids.grids, strict=True)
     )
-    assert model.learned.key == model.training.words_key
+    assert model.predictor.fitted.key == model.training.words_key
     assert model.decision_function([STORED / "query.png"])[0] == pytest.approx(
         read_json(STORED / "expected.json"), abs=0.02
     )

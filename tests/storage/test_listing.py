@@ -2,11 +2,11 @@ import os
 
 import pandas as pd
 import pytest
+from ssmk_spark.store.inputs import open_input
 
 from ssmk_spark import InputError
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.tables import csv_bytes
-from ssmk_spark.store.inputs import open_input
 
 ROWS = [("a/1.png", "007"), ("b/x y.png", "café")]
 

@@ -9,12 +9,12 @@ import boto3
 import numpy as np
 import pytest
 from moto.server import DomainDispatcherApplication, create_backend_app
+from ssmk_spark.store.inputs import open_input
 from werkzeug.serving import make_server
 
 from ssmk_spark import RunError, load_gram, load_model
 from ssmk_spark.files import location
 from ssmk_spark.pipeline.survey import contents, fetch
-from ssmk_spark.store.inputs import open_input
 from tests.helpers import SMALL, ssmk, stages
 from tests.spark.processes import finish, ssmk_process
 

@@ -67,6 +67,8 @@ class Part(ABC):
     """Whether the values are integers even after division by `unit`."""
     unit = 1
     """The value that stands for 1."""
+    tabulates = False
+    """Whether `weigh` makes a prediction's cost independent of the number of references."""
     pooled_channels = 1
     """The most channels that it holds in memory at once."""
 

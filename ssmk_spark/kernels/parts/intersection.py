@@ -23,6 +23,8 @@ _EVEN_IMAGES_A_CLASS = 25
 
 
 class IntersectionPart(AnchorSumPart):
+    tabulates = True
+
     def block(self, rows: Images, columns: Images | None) -> Block:
         if columns is not None and len(columns) < len(rows):
             turned = self.block(columns, rows)

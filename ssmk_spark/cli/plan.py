@@ -1,0 +1,38 @@
+"""`ssmk plan`."""
+
+from dataclasses import asdict
+
+import click
+
+from ssmk_spark.cli import options
+from ssmk_spark.cli.assignments import parse_changes
+from ssmk_spark.cli.command import Summary, command
+
+
+@command(progress=False)
+@click.argument("images")
+@options.settings
+@options.as_json
+def plan(images: str, preset: str | None, assignments: tuple[str, ...]) -> Summary:
+    """Estimate core-hours, memory and storage from a small sample."""
+    from ssmk_spark.pipeline.estimate import estimate
+    from ssmk_spark.pipeline.inputs import Choices, open_input
+    from ssmk_spark.pipeline.runner import tune_own_process
+
+    tune_own_process()
+    choices = Choices(preset, parse_changes(assignments))
+    source = open_input(images, choices.input, "images", labelled=False)
+    costs = estimate(source.settings(choices), source.images or [])
+    method = f"{costs.landmarks:,} landmarks" if costs.landmarks else "the exact matrix"
+    lines = [
+        f"Estimates for {costs.images:,} images ({costs.pairs:,} pairs), "
+        f"from {costs.sampled} on one core of this machine:",
+        f"{'':6}{'core-hours':>12}{'driver memory':>16}{'storage':>14}",
+        *(
+            f"{name:6}{cost.core_hours:12,.4f}{cost.driver_memory_gb:13,.2f} GB{cost.storage_gb:11,.3f} GB"
+            for name, cost in (("grids", costs.grids), ("gram", costs.gram), ("train", costs.train))
+        ),
+        f"Each executor core needs up to {costs.task_memory_gb:g} GB for its Python worker.",
+        f"`train` would fit on {method}. Spark's start and the driver's fitting come on top.",
+    ]
+    return Summary(lines, asdict(costs))

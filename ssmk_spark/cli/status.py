@@ -1,0 +1,44 @@
+"""`ssmk status`."""
+
+import click
+
+from ssmk_spark.cli import options
+from ssmk_spark.cli.command import Summary, command
+from ssmk_spark.core.errors import InputError
+
+_OF_A_RUN = {"command", "state", "started", "error"}
+
+
+@command(progress=False)
+@click.argument("out")
+@options.as_json
+def status(out: str) -> Summary:
+    """Show the stages done, the blocks left and the failures of a run."""
+    from ssmk_spark.files.location import Location
+    from ssmk_spark.store.folder import Folder, work_folder
+    from ssmk_spark.store.manifests import MANIFESTS
+    from ssmk_spark.store.runs import read_records
+
+    location = Location.parse(out)
+    folder = Folder(work_folder(location) if work_folder(location).kind() else location)
+    records = read_records(folder.store)
+    if not records:
+        raise InputError(f"{location} holds no run. A finished `predict` or `similar` leaves only its table.")
+    last = records[-1]
+    blocks_left = sum(stage.blocks_left for stage in last.stages)
+    results = [kind.command for kind in MANIFESTS if folder.has(kind)]
+    failures = [record for record in records if record.state in ("failed", "killed")]
+
+    lines = [f"`ssmk {last.command}`, started {last.started}: {last.state}"]
+    for stage in last.stages:
+        state = "done" if stage.finished else f"{stage.total - stage.done:,} left"
+        work = f"{stage.total:,} {stage.unit} ({stage.reused:,} reused)"
+        lines.append(f"  {stage.name}: {state}, of {work}, {stage.seconds:.1f} s")
+    lines += [f"Blocks left: {blocks_left:,}", f"Finished results here: {', '.join(results) or 'none'}"]
+    lines += [f"Failure: `ssmk {run.command}` of {run.started}: {run.error or run.state}" for run in failures]
+    facts = last.model_dump(include=_OF_A_RUN | {"stages", "settings", "versions"}) | {
+        "blocks_left": blocks_left,
+        "results": results,
+        "failures": [run.model_dump(include=_OF_A_RUN) for run in failures],
+    }
+    return Summary(lines, facts)

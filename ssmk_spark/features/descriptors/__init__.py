@@ -1,0 +1,1 @@
+"""The descriptors, a file for each kind. `descriptor.name` chooses among them by their `name`."""

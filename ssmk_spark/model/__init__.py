@@ -1,0 +1,1 @@
+"""The model, its prepared references and its explanations."""

@@ -1,0 +1,144 @@
+"""A trained model: what labels images, and the training images that it can point to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location, PathLike
+from ssmk_spark.kernels.kernel import kernel_of
+from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.model.describing import iter_batches
+from ssmk_spark.model.gallery import Gallery
+from ssmk_spark.model.predictor import Predictor
+from ssmk_spark.sources.memory import items_of
+from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.manifests import ModelManifest
+from ssmk_spark.store.output import Output, Results, open_output
+from ssmk_spark.store.sealed import write_arrays
+from ssmk_spark.store.versions import arrays_key, key_of
+
+
+@dataclass(frozen=True)
+class Model:
+    """An image is a path, a URI, the bytes of an image file, a PIL image or a pixel array."""
+
+    predictor: Predictor
+    training: Collection
+
+    @property
+    def classes(self) -> list[str]:
+        return self.predictor.classes
+
+    @property
+    def settings(self) -> Settings:
+        return self.predictor.settings
+
+    @property
+    def exact(self) -> bool:
+        """Whether the SVM weighs all training images, and not landmarks."""
+        return len(self.predictor.references) == len(self.training)
+
+    @cached_property
+    def key(self) -> str:
+        """Changes whenever an answer might."""
+        digests = [item.digest for item in self.training.items]
+        return key_of(arrays_key(self._weights), self.predictor.kernel.identity(), self.training.words_key, digests)
+
+    @cached_property
+    def gallery(self) -> Gallery:
+        """All training images under the normalised kernel, in which a copy scores 1."""
+        if self.exact and self.settings.kernel.normalize:
+            return self.predictor.gallery
+        normalised = kernel_of(self.settings.updated({"kernel.normalize": True}))
+        return Gallery(self.training, normalised, self.predictor.resident)
+
+    def decision_function(self, images: Iterable[Any]) -> Array:
+        """Each class's decision value, (images, classes)."""
+        return self.decide(images).values
+
+    def predict(self, images: Iterable[Any]) -> Array:
+        """The label of each image. An unreadable one raises an InputError that names it."""
+        return self.decide(images).labels
+
+    def decide(self, images: Iterable[Any]) -> Decisions:
+        return self.predictor.decide_items(items_of(images))
+
+    def similar(self, images: Iterable[Any], top: int = 5) -> list[list[tuple[str, float]]]:
+        """For each image, the ids and scores of its `top` nearest training images, best first."""
+        if top < 1:
+            raise InputError(f"top must be at least 1, not {top}.")
+        matches = []
+        with one_thread():
+            for batch in iter_batches(self.predictor.vocabulary, items_of(images)):
+                for indices, scores in zip(*self.gallery.nearest(batch, top), strict=True):
+                    ids = [self.training.items[index].id for index in indices]
+                    matches.append(list(zip(ids, scores.tolist(), strict=True)))
+        return matches
+
+    def in_memory(self) -> "Model":
+        """A copy that no longer needs its folder, and keeps what it prepares between calls."""
+        training = self.training.in_memory()
+        references = training if self.exact else self.predictor.references.in_memory()
+        return Model(replace(self.predictor, references=references, resident=True), training)
+
+    def save(self, path: PathLike) -> None:
+        """Write a folder that `load_model` and the commands read."""
+        with open_output(Location.parse(path), Results.of(ModelManifest), self.settings) as output:
+            self.commit(output)
+
+    def commit(self, output: Output) -> None:
+        store, predictor = output.store, self.predictor
+        weights = arrays_key(self._weights)
+        _put_arrays(store, Kind.WEIGHTS, weights, self._weights)
+        prepared = None
+        if predictor.prepared is not None:
+            prepared = key_of("prepared", self.key)
+            _put_arrays(store, Kind.PREPARED, prepared, predictor.prepared)
+        training = self.training.copied_to(store).save(store)
+        manifest = ModelManifest(
+            settings=self.settings,
+            classes=self.classes,
+            method="exact" if self.exact else "landmarks",
+            training_images=len(self.training),
+            landmarks=None if self.exact else len(predictor.references),
+            c=predictor.svm.c,
+            vocabulary=predictor.fitted.save(store) if predictor.fitted else None,
+            machine=weights,
+            training=training,
+            references=training if self.exact else predictor.references.copied_to(store).save(store),
+            prepared=prepared,
+        )
+        output.commit(manifest)
+
+    @property
+    def _weights(self) -> dict[str, Array]:
+        return {"weights": self.predictor.svm.weights, "bias": self.predictor.svm.bias}
+
+    @classmethod
+    def open(cls, store: Store, manifest: ModelManifest) -> "Model":
+        """A model that reads its word grids from its folder when it needs them."""
+        predictor = Predictor.load(store, manifest)
+        exact = manifest.training == manifest.references
+        return cls(predictor, predictor.references if exact else Collection.load(store, manifest.training))
+
+
+def _put_arrays(store: Store, kind: Kind, key: str, arrays: Mapping[str, Array]) -> None:
+    write_arrays(store.path(kind, key), arrays, {})
+    store.retain(kind, key)
+
+
+def open_model(path: PathLike) -> Model:
+    folder = Folder(Location.parse(path))
+    return Model.open(folder.store, folder.manifest(ModelManifest))
+
+
+def load_model(path: PathLike) -> Model:
+    """The model that `ssmk train` or `save` wrote, checked and read whole. Loading runs no stored code."""
+    return open_model(path).in_memory()

@@ -1,0 +1,110 @@
+"""The part of a model that labels images. It knows only the images that the SVM weighs, so tasks load it quickly."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.memory import TaskMemory
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.features.recipe import Recipe
+from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.kernels.kernel import Kernel, WeightedSum, kernel_of
+from ssmk_spark.learning.weights import SvmWeights
+from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.model.describing import iter_batches
+from ssmk_spark.model.gallery import Gallery
+from ssmk_spark.sources.base import Item
+from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.manifests import ModelManifest
+from ssmk_spark.store.sealed import read_arrays
+from ssmk_spark.store.vocabularies import FittedVocabulary
+
+
+def takes_only_grids() -> InputError:
+    return InputError(
+        "This model was trained on word grids without their vocabulary, so it takes grids and not images. "
+        "If `ssmk` made those grids, train again with all of their channels and --vocabulary FROM."
+    )
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """fitted:     None for a model of someone else's word grids, which then takes only grids
+    references: all training images, or the landmarks
+    prepared:   the arrays of a `WeightedSum`, which answers without visiting each reference
+    resident:   whether references stay prepared between calls, where there is no such sum
+    """
+
+    settings: Settings
+    fitted: FittedVocabulary | None
+    classes: list[str]
+    svm: SvmWeights
+    references: Collection
+    prepared: Mapping[str, Array] | None = None
+    resident: bool = False
+
+    @classmethod
+    def load(cls, store: Store, manifest: ModelManifest) -> "Predictor":
+        """All but the references' shards, which are read when they are needed."""
+        weights, _ = read_arrays(store.path(Kind.WEIGHTS, manifest.machine))
+        return cls(
+            manifest.settings,
+            FittedVocabulary.load(store, manifest.vocabulary) if manifest.vocabulary else None,
+            manifest.classes,
+            SvmWeights(weights["weights"], weights["bias"], manifest.c),
+            Collection.load(store, manifest.references),
+            read_arrays(store.path(Kind.PREPARED, manifest.prepared))[0] if manifest.prepared else None,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_weighted_sum"}
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        if self.fitted is None:
+            raise takes_only_grids()
+        return self.fitted.vocabulary
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return self.fitted.vocabulary.recipe if self.fitted else None
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return kernel_of(self.settings)
+
+    @cached_property
+    def gallery(self) -> Gallery:
+        return Gallery(self.references, self.kernel, self.resident)
+
+    @cached_property
+    def _weighted_sum(self) -> WeightedSum:
+        assert self.prepared is not None
+        return self.kernel.restore(self.prepared)
+
+    def with_tables(self) -> "Predictor":
+        """With a weighted sum, if the kernel gains by one and it fits a task."""
+        references = self.references
+        size = self.kernel.weighted_bytes(len(references), references.points, references.channels, len(self.classes))
+        if not self.kernel.tabulates or size > TaskMemory().spare_bytes:
+            return self
+        return replace(self, prepared=self.kernel.weigh(references.read(), self.svm.weights).arrays())
+
+    def decide(self, images: Sequence[ImageWords]) -> Decisions:
+        if self.prepared is None:
+            return self.decide_rows(self.gallery.rows(images))
+        return Decisions(self.classes, self._weighted_sum.values(images) + self.svm.bias)
+
+    def decide_items(self, items: Sequence[Item]) -> Decisions:
+        """An unreadable image raises an InputError that names it."""
+        with one_thread():
+            return Decisions.joined(self.classes, list(map(self.decide, iter_batches(self.vocabulary, items))))
+
+    def decide_rows(self, rows: Array) -> Decisions:
+        """From kernel values, (images, references)."""
+        return Decisions(self.classes, self.svm.decide(rows))

@@ -1,0 +1,43 @@
+"""Checking stored files before they are reused."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.pipeline.run import Run
+from ssmk_spark.store.sealed import intact
+
+T = TypeVar("T")
+
+_LIGHT_FILES = 400
+
+
+def _inspect_all(inspect: Callable[[Location], T], files: Sequence[Location]) -> list[T | None]:
+    def unless_damaged(file: Location) -> T | None:
+        try:
+            return inspect(file)
+        except DamagedFileError:
+            return None
+
+    return list(prefetch_map(unless_damaged, files, any(file.remote for file in files)))
+
+
+def inspect_files(
+    run: Run, what: str, inspect: Callable[[Location], T], files: Sequence[Location]
+) -> dict[Location, T]:
+    """What `inspect` finds in each file, less those where it finds damage."""
+    if not files:
+        return {}
+    light = len(files) <= _LIGHT_FILES and not any(file.remote for file in files)
+    with run.task_stage(f"Check stored {what}", "files", len(files), light=light) as stage:
+        found = chain.from_iterable(stage.map(partial(_inspect_all, inspect), stage.chunks(files, 2000, 50)))
+    return {file: finding for file, finding in zip(files, found, strict=True) if finding}
+
+
+def check_files(run: Run, what: str, files: Sequence[Location]) -> None:
+    """Add those that are whole to `run.whole_files`."""
+    run.whole_files.update(inspect_files(run, what, intact, [file for file in files if file not in run.whole_files]))

@@ -1,0 +1,75 @@
+"""The grids stage: every image gets a place in a shard, and only new images are described."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.pipeline.rejects import Rejects, raise_if_any
+from ssmk_spark.pipeline.reuse import LARGEST_SHARD, retained_collection, reusable_shards, shard_size, stored_shards
+from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.sampling import ItemsTask
+from ssmk_spark.pipeline.vocabulary import VocabularyResult
+from ssmk_spark.sources.base import GridSource, Item
+from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.shards import Series, ShardContents, ShardWriter
+
+
+def _describe(
+    vocabulary: Vocabulary, store: Store, series: Series, task: ItemsTask
+) -> tuple[list[ShardContents], Rejects]:
+    writer, rejects = ShardWriter(store, series, len(task)), Rejects()
+    for item, image in rejects.iter_images(vocabulary.extractor, task.items, task.decoded):
+        writer.add(item.digest, vocabulary.words_of(image))
+    return writer.finish(), rejects
+
+
+def describe(run: Run, learned: VocabularyResult, *parts: Sequence[Item]) -> list[Collection]:
+    """Word grids for each list of surveyed items. New images of different lists go to different shards."""
+    series, wanted = Series.described(learned.fitted.key), {item.digest for part in parts for item in part}
+    shards = reusable_shards(run, series, stored_shards(run, series), wanted)
+    placed = {digest for contents in shards for digest in contents.digests} & wanted
+    reused, size = len(placed), shard_size(run, len(wanted))
+    tasks = []
+    for part in parts:
+        new = {item.digest: item for item in part if item.digest not in placed}
+        placed.update(new)
+        ordered = [new[digest] for digest in sorted(new)]
+        tasks += [ItemsTask.of(ordered[start : start + size], learned.decoded) for start in range(0, len(new), size)]
+    with run.task_stage("Describe images", "images", len(wanted), reused) as stage:
+        work = partial(_describe, learned.fitted.vocabulary, Store(run.output.location), series)
+        results = stage.map(work, sorted(tasks, key=len, reverse=True))
+    raise_if_any(rejects for _, rejects in results)
+    shards += [contents for written, _ in results for contents in written]
+    return [retained_collection(run, part, shards) for part in parts]
+
+
+def import_grids(run: Run, source: GridSource, words_key: str) -> tuple[Collection, set[str]]:
+    """Copy Parquet grids into shards, a batch at a time. Also gives the digests that their vocabulary saw."""
+    series = Series(words_key)
+    stored = stored_shards(run, series)
+    placed = {digest for contents in stored for digest in contents.digests}
+    writer, items, seen = ShardWriter(run.store, series, shard_size(run, source.rows)), [], set()
+    with run.stage("Read grids", "rows", source.rows) as stage:
+        for row in source.iter_images():
+            items.append(row.item)
+            stage.advance(len(row.words))
+            if row.seen:
+                seen.add(row.item.digest)
+            if row.item.digest not in placed:
+                placed.add(row.item.digest)
+                writer.add(row.item.digest, row.words)
+    if not items:
+        raise InputError(f"There are no word grids in {source.location}.")
+    shards = reusable_shards(run, series, stored, {item.digest for item in items}) + writer.finish()
+    return retained_collection(run, sorted(items, key=lambda item: item.id), shards), seen
+
+
+def repack(run: Run, collection: Collection) -> Collection:
+    """The same items in shards of their own, so that blocks against them hold nothing else."""
+    series = Series(collection.words_key, tuple(sorted(shard.key for shard in collection.shards)))
+    writer = ShardWriter(run.store, series, run.settings.resources.shard_images or LARGEST_SHARD)
+    for index, image in collection.stream():
+        writer.add(collection.items[index].digest, image)
+    return retained_collection(run, collection.items, writer.finish())

@@ -1,0 +1,102 @@
+"""The stages that look at the vocabulary's images: the range of their deep pixels, and samples of their descriptors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.memory import MEGABYTE
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.decoding import Pixels, ValueRange, measure_range, shared_ranges
+from ssmk_spark.features.extractor import Extractor
+from ssmk_spark.features.projection import Projection
+from ssmk_spark.pipeline.rejects import Rejects, raise_if_any
+from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.survey import is_light
+from ssmk_spark.sources.base import Item
+
+_LIGHT_IMAGES = 256
+_LIGHT_BYTES = 64 * MEGABYTE
+_KEPT_PIXEL_BYTES = 128 * MEGABYTE
+
+
+@dataclass
+class Samples:
+    """by_image: for each image and descriptor, (points, length) or None. decoded: small images' pixels, by digest."""
+
+    by_image: list[list[Array | None]] = field(default_factory=list)
+    decoded: dict[str, Pixels] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ItemsTask:
+    """Surveyed items, and by digest the pixels of those that have been decoded already."""
+
+    items: Sequence[Item]
+    decoded: Mapping[str, Pixels]
+
+    @classmethod
+    def of(cls, items: Sequence[Item], decoded: Mapping[str, Pixels]) -> "ItemsTask":
+        return cls(items, {item.digest: decoded[item.digest] for item in items if item.digest in decoded})
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+def _measure(bands: tuple[int, ...] | None, items: Sequence[Item]) -> tuple[list[ValueRange], Rejects]:
+    ranges, rejects = [], Rejects()
+    for item, content in rejects.iter_contents(items):
+        try:
+            ranges.append(measure_range(content, bands))
+        except UnreadableImageError as error:
+            rejects.unreadable.append((item, str(error)))
+    return [found for found in ranges if found], rejects
+
+
+def measure_ranges(run: Run, deep: Sequence[Item]) -> tuple[ValueRange, ...]:
+    """The ranges that these images share, by which all deep images of the set are scaled."""
+    if not deep:
+        return ()
+    with run.task_stage(
+        "Measure range", "images", len(deep), light=is_light(deep, _LIGHT_IMAGES, _LIGHT_BYTES)
+    ) as stage:
+        results = stage.map(partial(_measure, run.settings.input.bands), stage.chunks(deep, 250, 8))
+    raise_if_any(rejects for _, rejects in results)
+    return shared_ranges([found for ranges, _ in results for found in ranges])
+
+
+def _sample(
+    extractor: Extractor, projections: Sequence[Projection | None], count: int, kept_bytes: int, task: ItemsTask
+) -> tuple[Samples, Rejects]:
+    samples, rejects = Samples(), Rejects()
+    for item, image in rejects.iter_images(extractor, task.items, task.decoded):
+        vectors = extractor.sample(image, count, int(item.digest, 16))
+        samples.by_image.append(list(map(_projected, projections, vectors)))
+        if image.pixels.grey.nbytes * (1 if image.pixels.rgb is None else 4) <= kept_bytes:
+            samples.decoded[item.digest] = image.pixels
+    return samples, rejects
+
+
+def _projected(projection: Projection | None, vectors: Array | None) -> Array | None:
+    return vectors if projection is None or vectors is None else projection.apply(vectors)
+
+
+def sample_descriptors(
+    run: Run,
+    name: str,
+    extractor: Extractor,
+    task: ItemsTask,
+    count: int,
+    projections: Sequence[Projection | None],
+) -> Samples:
+    """Up to `count` projected vectors of each image and descriptor."""
+    items = task.items
+    with run.task_stage(name, "images", len(items), light=is_light(items, _LIGHT_IMAGES, _LIGHT_BYTES)) as stage:
+        work = partial(_sample, extractor, projections, count, _KEPT_PIXEL_BYTES // len(items))
+        results = stage.map(work, [ItemsTask.of(chunk, task.decoded) for chunk in stage.chunks(items, 250, 4)])
+    raise_if_any(rejects for _, rejects in results)
+    total = Samples()
+    for samples, _ in results:
+        total.by_image += samples.by_image
+        total.decoded |= samples.decoded
+    return total

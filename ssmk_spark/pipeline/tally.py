@@ -1,0 +1,41 @@
+"""What became of the files that are not used, and when those are too many."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ssmk_spark.core.errors import InputError, RunError, UnreadableImageError
+from ssmk_spark.features.decoding import NotAnImageError
+from ssmk_spark.files.location import Location
+from ssmk_spark.sources.base import Item
+
+
+@dataclass
+class Tally:
+    """skipped: the id and the reason of each image that cannot be used. ignored: files that are no images."""
+
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    ignored: int = 0
+
+    def note(self, item: Item, error: UnreadableImageError) -> None:
+        if isinstance(error, NotAnImageError) and not item.expected:
+            self.ignored += 1
+        else:
+            self.skipped.append((item.id, str(error)))
+
+    def check(self, used: int, allowed: float, source: Location, listing: Location) -> None:
+        """Stop if there are no images, or more than the allowed share was skipped. `listing` names those."""
+        total = used + len(self.skipped)
+        if not total:
+            others = f", only {self.ignored:,} other files" if self.ignored else ""
+            raise InputError(f"There are no images in {source}{others}.")
+        if used and len(self.skipped) <= allowed * total:
+            return
+        reason, _ = Counter(reason for _, reason in self.skipped).most_common(1)[0]
+        example = next(name for name, other in self.skipped if other == reason)
+        what = f"{len(self.skipped):,} of {total:,} images were skipped, such as {example} ({reason})."
+        if not used:
+            raise InputError(f"{what} That leaves no images. Mend the files listed in {listing}.")
+        raise RunError(
+            f"{what} That is more than input.max_skipped={allowed:g} allows. "
+            f"Mend the files listed in {listing}, or raise it."
+        )

@@ -1,0 +1,61 @@
+"""Running a command's work on the images that can be used, and reporting the others."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.files.tables import csv_bytes
+from ssmk_spark.pipeline.dataset import Dataset
+from ssmk_spark.pipeline.inputs import Input
+from ssmk_spark.pipeline.rejects import RejectedImagesError
+from ssmk_spark.pipeline.run import Run
+from ssmk_spark.store.origins import Origin
+from ssmk_spark.store.output import SKIPPED
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MOST_SURVEYS = 3
+
+
+def on_usable_images(
+    run: Run, source: Input, given: Origin | None, work: Callable[[Dataset], T], labelled: bool = True
+) -> tuple[Dataset, T]:
+    """work(dataset), and again whenever a task rejects images: without those that are damaged, and after a new
+    survey if any has changed. What the earlier attempts stored is reused."""
+    surveyed, surveys = source.dataset(run, given), 1
+    unreadable: dict[str, str] = {}
+    while True:
+        reasons = {
+            index: unreadable[item.digest] for index, item in enumerate(surveyed.items) if item.digest in unreadable
+        }
+        dataset = surveyed.without(reasons)
+        if labelled:
+            dataset = _with_labels(dataset, source)
+        run.output.write(SKIPPED, csv_bytes(("path", "reason"), dataset.tally.skipped))
+        allowed = run.settings.input.max_skipped
+        dataset.tally.check(len(dataset.items), allowed, source.location, run.output.location / SKIPPED)
+        try:
+            return dataset, work(dataset)
+        except RejectedImagesError as error:
+            rejects = error.rejects
+        unreadable |= {item.digest: reason for item, reason in rejects.unreadable}
+        if rejects.changed:
+            # One stamp has hidden a change, so none of the others can be trusted.
+            run.store.survey.delete()
+            if surveys == _MOST_SURVEYS:
+                raise RunError(f"{rejects.changed[0].id} keeps changing. Run the command again once it is written.")
+            log.info("%s has changed, so the images are read again", rejects.changed[0].id)
+            surveyed, surveys = source.dataset(run, given), surveys + 1
+
+
+def _with_labels(dataset: Dataset, source: Input) -> Dataset:
+    unlabelled = [index for index, item in enumerate(dataset.items) if not item.label]
+    if dataset.items and len(unlabelled) == len(dataset.items):
+        raise InputError(
+            f"The images in {source.location} have no labels. Give a folder with a sub-folder per class, "
+            "a table with a label column, or input.label_pattern for classes in file names."
+        )
+    return dataset.without(dict.fromkeys(unlabelled, "no label: not in a class folder, or an empty cell"))

@@ -1,0 +1,134 @@
+"""Collections: named images that point into shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.sources.base import Item, reader_at
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.sealed import arrow_of, intact, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.shards import Shard, ShardContents, fullest_first
+from ssmk_spark.store.versions import key_of
+
+_ITEM_COLUMNS = ("id", "label", "split", "group", "digest")
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Item i lies at `slot[i]` of `shards[shard[i]]`. A slot that no item names is a masked row."""
+
+    items: Sequence[Item]
+    shards: Sequence[Shard]
+    shard: Array
+    slot: Array
+
+    @classmethod
+    def of(cls, items: Sequence[Item], stored: Sequence[ShardContents]) -> "Collection":
+        """The fullest shard to hold an image serves it."""
+        stored = fullest_first(stored, {item.digest for item in items})
+        places: dict[str, tuple[int, int]] = {}
+        for index, contents in enumerate(stored):
+            for slot, digest in enumerate(contents.digests):
+                places.setdefault(digest, (index, slot))
+        shard, slots = np.array([places[item.digest] for item in items], np.int64).reshape(-1, 2).T
+        return cls(items, [contents.shard for contents in stored], shard, slots).take(np.arange(len(items)))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def words_key(self) -> str:
+        """Collections may be matched only if this and their number of channels are the same."""
+        return self.shards[0].words_key
+
+    @property
+    def channels(self) -> int:
+        return self.shards[0].channels
+
+    @property
+    def remote(self) -> bool:
+        return any(shard.location.remote for shard in self.shards)
+
+    @property
+    def stored_images(self) -> int:
+        """The images of its shards, masked ones too."""
+        return sum(shard.images for shard in self.shards)
+
+    @property
+    def points(self) -> int:
+        """About the sum of its images' largest channels."""
+        return sum(shard.points for shard in self.shards) * len(self) // max(1, self.stored_images)
+
+    def images_in(self, points: int) -> int:
+        """How many average images have this many points."""
+        return points * len(self) // max(1, self.points)
+
+    def take(self, indices: Array | Sequence[int]) -> "Collection":
+        """These items, with only the shards that they need."""
+        indices = np.asarray(indices, np.int64)
+        needed, shard = np.unique(self.shard[indices], return_inverse=True)
+        items = [self.items[index] for index in indices.tolist()]
+        return Collection(items, [self.shards[index] for index in needed], shard, self.slot[indices])
+
+    def members(self) -> list[Array]:
+        """The indices of each shard's items."""
+        if not self.shards:
+            return []
+        order = np.argsort(self.shard, kind="stable")
+        return np.split(order, np.searchsorted(self.shard[order], np.arange(1, len(self.shards))))
+
+    def stream(self) -> Iterator[tuple[int, ImageWords]]:
+        """Each item's index and words, a shard at a time."""
+        for shard, members in zip(self.shards, self.members(), strict=True):
+            images = shard.read()
+            yield from ((index, images[self.slot[index]]) for index in members.tolist())
+
+    def read(self) -> list[ImageWords]:
+        found = dict(self.stream())
+        return [found[index] for index in range(len(self))]
+
+    def in_memory(self) -> "Collection":
+        """A copy that needs neither its files nor any pixels that its items were made from."""
+        items = [
+            item if item.reader is None or item.reader.address else replace(item, reader=None) for item in self.items
+        ]
+        return replace(self, items=items, shards=list(prefetch_map(Shard.in_memory, self.shards, self.remote)))
+
+    def copied_to(self, store: Store) -> "Collection":
+        """The same collection on shards in this store, which retains them."""
+
+        def copy(shard: Shard) -> Shard:
+            target = store.path(Kind.SHARDS, shard.key)
+            store.retain(Kind.SHARDS, shard.key)
+            if (target != shard.location or shard.data) and not intact(target):
+                target.write(shard.data or read_sealed(shard.location))
+            return replace(shard, location=target, data=None)
+
+        return replace(self, shards=list(prefetch_map(copy, self.shards, self.remote or store.location.remote)))
+
+    def save(self, store: Store) -> str:
+        """Store the list of items, not the shards, and return its key."""
+        columns = {name: [getattr(item, name) for item in self.items] for name in _ITEM_COLUMNS}
+        columns["source"] = [item.reader.address if item.reader else None for item in self.items]
+        shards = [[shard.key, shard.images, shard.points, shard.channels] for shard in self.shards]
+        key = key_of(columns, shards, self.shard.tolist(), self.slot.tolist())
+        table = pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
+        table = table.append_column("shard", arrow_of(self.shard)).append_column("slot", arrow_of(self.slot))
+        write_sealed(store.path(Kind.COLLECTIONS, key), table, {"shards": shards})
+        store.retain(Kind.COLLECTIONS, key)
+        return key
+
+    @classmethod
+    def load(cls, store: Store, key: str) -> "Collection":
+        table, facts = parse(read_sealed(store.path(Kind.COLLECTIONS, key)))
+        rows = zip(*(table[name].to_pylist() for name in (*_ITEM_COLUMNS, "source")), strict=True)
+        items = [
+            Item(identifier, label, split, group, reader_at(address) if address else None, digest=digest)
+            for identifier, label, split, group, digest, address in rows
+        ]
+        shards = [Shard(store.path(Kind.SHARDS, name), *sizes) for name, *sizes in facts["shards"]]
+        return cls(items, shards, numpy_of(table["shard"]), numpy_of(table["slot"]))

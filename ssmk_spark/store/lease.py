@@ -1,0 +1,112 @@
+"""The lease, which keeps two runs from writing to one folder at once.
+
+A running record is rewritten every few seconds. A run that finds another's record alive withdraws its own and waits.
+A record is dead once it has stood still for a minute, or at once if its process was on this machine and is gone.
+
+A run that only seemed dead, on a frozen machine say, may wake up. So its successor names it in its own record and
+then looks again, while the holder renews its record and then looks for a successor before it publishes anything.
+Each writes before it reads, so at least one of them sees the other.
+"""
+
+import logging
+import os
+import random
+import threading
+import time
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from ssmk_spark.core.errors import RunError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.records import write_json
+from ssmk_spark.store.runs import RunRecord, library_versions, read_records, record_location, this_machine
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 3
+KEPT_RECORDS = 50
+
+
+class Lease:
+    """Held from `acquire` to `release`. The stages in `record` are published with each heartbeat."""
+
+    def __init__(self, store: Store, command: str, settings: Settings) -> None:
+        started = datetime.now(UTC)
+        self.record = RunRecord(
+            id=f"{started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}",
+            command=command,
+            started=started.isoformat(timespec="seconds"),
+            machine=this_machine(),
+            pid=os.getpid(),
+            versions=library_versions(),
+            settings=settings.flat(),
+        )
+        self.location = record_location(store, self.record.id)
+        self._store = store
+        self._earlier_runs: set[str] = set()
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def acquire(self) -> None:
+        announced = False
+        while True:
+            self._write()
+            # The store's own clock judges the others, as machines' clocks may differ.
+            others = read_records(self._store, self.location.stat().modified_ns, known=[self.record.id])
+            alive = [other for other in others if other.state == "running"]
+            dead = [other.id for other in others if other.state == "killed"]
+            if not alive and set(dead) <= set(self.record.replaces):
+                break
+            self.record.replaces = [] if alive else dead
+            if alive:
+                self.location.delete()
+                if not announced:
+                    message = "Waiting for `ssmk %s`, which has been using this folder since %s"
+                    log.info(message, alive[0].command, alive[0].started)
+                    announced = True
+                time.sleep(random.uniform(0.3, 2))
+        self._earlier_runs = {other.id for other in others}
+        for other in others[: 1 - KEPT_RECORDS]:
+            record_location(self._store, other.id).delete()
+        self._heart.start()
+
+    def confirm(self) -> None:
+        """Raise unless the folder is still ours."""
+        if self._renew():
+            later = read_records(self._store, known={self.record.id, *self._earlier_runs})
+            if not any(self.record.id in other.replaces for other in later):
+                return
+        raise RunError(
+            "This run stood still for too long, and another has taken over its folder. "
+            "It stops without publishing anything more."
+        )
+
+    def stop_renewing(self) -> None:
+        self._released.set()
+        self._heart.join()
+
+    def release(self, error: BaseException | None) -> None:
+        self.record.state = "done" if error is None else "failed"
+        self.record.error = None if error is None else str(error) or type(error).__name__
+        self.stop_renewing()
+        try:
+            self._renew()
+        except RunError:  # a full disk: letting go of the folder matters more than the record
+            self.location.delete()
+
+    def _write(self) -> None:
+        write_json(self.location, self.record.model_dump(mode="json"))
+
+    def _renew(self) -> bool:
+        """A record that a successor has tidied away is not brought back."""
+        exists = self.location.kind() == "file"
+        if exists:
+            self._write()
+        return exists
+
+    def _beat(self) -> None:
+        while not self._released.wait(HEARTBEAT_SECONDS):
+            with suppress(RunError):  # a failed write only skips a beat
+                self._renew()

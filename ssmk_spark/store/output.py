@@ -1,0 +1,153 @@
+"""Writing an output folder: only while holding its lease, and never over a file that we did not write.
+
+Each name that we put at the top of the folder has a *mark* in the store. A file's mark lists the hashes of what we
+wrote under that name, so a file that someone else has put there since, or has edited, is told from ours.
+"""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from ssmk_spark import __version__
+from ssmk_spark.core.errors import DamagedFileError, InputError, RunError
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.files.location import Location
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.lease import Lease
+from ssmk_spark.store.manifests import Manifest
+from ssmk_spark.store.records import json_bytes
+from ssmk_spark.store.versions import FORMAT, key_of
+
+log = logging.getLogger(__name__)
+
+SKIPPED = "skipped.csv"
+_SUBFOLDER = b"folder"
+_BEGUN = b"begun"
+_MANIFEST_START = json_bytes({"seal": ""})[:9]
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a command writes. Without a manifest the folder only holds its work, and is removed at the end."""
+
+    command: str
+    manifest: type[Manifest] | None = None
+    names: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, manifest: type[Manifest], *names: str) -> "Results":
+        return cls(manifest.command, manifest, names)
+
+
+class Output:
+    def __init__(self, location: Location, results: Results, settings: Settings) -> None:
+        self.location, self.folder = location, Folder(location)
+        self.store = self.folder.store
+        self.lease = Lease(self.store, results.command, settings)
+        self._results = results
+
+    def write(self, name: str, data: bytes) -> None:
+        """Put a result at the top of the folder."""
+        self.lease.confirm()
+        # The mark goes first and keeps the earlier hash, so a run that is killed in between owns either file.
+        (self.store.marks / name).write(b" ".join([self._own_hash(name), _hash(data)]))
+        (self.location / name).write(data)
+
+    def subfolder(self, name: str) -> Location:
+        """Take a folder at the top, to write into."""
+        self.lease.confirm()
+        self._own_hash(name)
+        if not (self.store.marks / name).kind():
+            (self.store.marks / name).write(_SUBFOLDER)
+        return self.location / name
+
+    def commit(self, manifest: Manifest) -> None:
+        values = {"format": FORMAT, "version": __version__, **manifest.model_dump(mode="json")}
+        values["files"] = sorted(self.store.retained)
+        self.write(manifest.file, json_bytes({"seal": key_of(values), **values}))
+
+    def _own_hash(self, name: str) -> bytes:
+        """The hash of our file of this name, or nothing if there is no file. Anyone else's is refused."""
+        target, mark = self.location / name, self.store.marks / name
+        kind = target.kind()
+        if kind is None:
+            return b""
+        if mark.kind():
+            marked = mark.read().split()
+            if kind == "folder" and marked in ([], [_SUBFOLDER]):
+                return b""
+            if kind == "file":
+                data = target.read()
+                if _hash(data) in marked or self._is_ours_without_hash(name, data, marked):
+                    return _hash(data)
+        raise InputError(
+            f"{target} exists, and ssmk did not write it, or it was edited since. Choose another --out, or move it."
+        )
+
+    def _is_ours_without_hash(self, name: str, data: bytes, marked: Sequence[bytes]) -> bool:
+        manifest = self._results.manifest
+        if manifest and name == manifest.file:  # a damaged manifest is made again, like any other file of ours
+            return _MANIFEST_START.startswith(data[: len(_MANIFEST_START)])
+        if marked:
+            return False
+        # Format 1's marks are empty, and were made before the files. Only a finished run has surely written those.
+        return data.startswith(b"path,reason") if name == SKIPPED else bool(manifest and self.folder.has(manifest))
+
+    def check_names(self) -> None:
+        """Refuse now what would be refused at the end."""
+        if self.location.kind() == "file":
+            raise InputError(f"--out {self.location} is a file, but this command writes a folder.")
+        if self.store.holds_foreign_files():
+            raise InputError(
+                f"{self.store.location} exists, and ssmk did not write it. Choose another --out, or move it."
+            )
+        manifest = self._results.manifest
+        for name in [*([manifest.file] if manifest else []), *self._results.names]:
+            self._own_hash(name)
+
+    def mark_store(self) -> None:
+        manifest = self._results.manifest
+        for name, mark in {"store": _SUBFOLDER, **({manifest.file: _BEGUN} if manifest else {})}.items():
+            if not (self.store.marks / name).kind():
+                (self.store.marks / name).write(mark)
+
+    def collect_garbage(self, grace_hours: float) -> None:
+        self.lease.confirm()
+        try:
+            needed = self.store.retained | self.folder.needed_files()
+        except (InputError, DamagedFileError):
+            return  # what that result needs is unknown
+        if deleted := self.store.collect_garbage(needed, grace_hours * 3600):
+            log.info("Deleted %s superseded files", f"{deleted:,}")
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode()
+
+
+@contextmanager
+def open_output(location: Location, results: Results, settings: Settings) -> Iterator[Output]:
+    """Hold the folder for one command, and tidy it afterwards."""
+    output = Output(location, results, settings)
+    output.check_names()
+    output.mark_store()
+    output.lease.acquire()
+    try:
+        output.mark_store()  # the run that we waited for may have removed the folder
+        yield output
+        if results.manifest:
+            output.collect_garbage(settings.resources.grace_hours)
+        else:
+            output.lease.confirm()
+    except BaseException as error:
+        with suppress(RunError):  # the first failure is the one to report
+            output.lease.release(error)
+        raise
+    if results.manifest:
+        output.lease.release(None)
+    else:
+        output.lease.stop_renewing()
+        output.store.remove()
+        location.delete_if_empty()

@@ -1,0 +1,89 @@
+"""The output of `ssmk grids`, as the input of another command."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.core.settings import InputSettings
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.files.location import Location, PathLike
+from ssmk_spark.sources.base import GridSource, Item
+from ssmk_spark.sources.opening import open_source
+from ssmk_spark.store import published
+from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.manifests import GridsManifest
+from ssmk_spark.store.records import read_json, write_json
+
+_KNOWN_GRAMS = 8
+
+
+def grids_folder(location: Location) -> Folder | None:
+    """The output folder that this location is, or whose published Parquet it is."""
+    if location.kind() != "folder":
+        return None
+    if location.name == published.FOLDER and Folder(location.parent).has(GridsManifest):
+        return Folder(location.parent)
+    return Folder(location) if Folder(location).has_begun(GridsManifest) else None
+
+
+def holds_its_images(folder: Folder) -> bool:
+    """Whether the grids were written into the very folder of images that they were made from."""
+    manifest = folder.manifest(GridsManifest)
+    if manifest.beside_images is not None:
+        return manifest.beside_images
+    items = Collection.load(folder.store, manifest.collection).items
+    return any((folder.location / item.id.lstrip("/")).kind() == "file" for item in items[:20])
+
+
+def known_grams(folder: Folder) -> list[Store]:
+    """Stores that may hold blocks of these grids."""
+    return [Store(Location.parse(place)) for place in read_json(folder.store.known_grams, [])]
+
+
+def remember_gram(folder: Folder, out: Location) -> None:
+    """Note beside our grids where their blocks are, so that training finds them. Read-only grids get no note."""
+    earlier = read_json(folder.store.known_grams, [])
+    if str(out) not in earlier:
+        with suppress(RunError):
+            write_json(folder.store.known_grams, [str(out), *earlier][:_KNOWN_GRAMS])
+
+
+@dataclass(frozen=True)
+class Grids:
+    """Word grids sorted by id. A grid is (height, width), or (points,) if its points are scattered."""
+
+    ids: list[str]
+    labels: list[str | None]
+    grids: list[Array]
+
+
+def load_grids(path: PathLike, channel: int = 0) -> Grids:
+    """One channel of the output of `ssmk grids`, or of anyone's Parquet word grids, sorted by id."""
+    location = Location.parse(path)
+    rows: list[tuple[Item, ImageWords]]
+    if folder := grids_folder(location):
+        collection = Collection.load(folder.store, folder.manifest(GridsManifest).collection)
+        channels = tuple(range(collection.channels))
+        rows = [(collection.items[index], image) for index, image in collection.stream()]
+    elif isinstance(source := open_source(location, InputSettings(), labelled=False), GridSource):
+        channels, rows = source.channels, [(row.item, row.words) for row in source.iter_images()]
+    else:
+        raise no_grids(location)
+    # Rows that were filtered down to one channel need not name it again.
+    place = 0 if channel == 0 and len(channels) == 1 else channels.index(channel) if channel in channels else None
+    if place is None:
+        raise InputError(f"There is no channel {channel}: {location} has the channels {', '.join(map(str, channels))}.")
+    rows.sort(key=lambda row: row[0].id)
+    return Grids(
+        [item.id for item, _ in rows],
+        [item.label for item, _ in rows],
+        [image[place].words.astype(np.int32) for _, image in rows],
+    )
+
+
+def no_grids(location: Location) -> InputError:
+    return InputError(f"{location} holds no word grids. Make them with `ssmk grids`.")
