@@ -12,7 +12,7 @@ A descriptor is 4 x 4 spatial bins of 8 orientations around a point:
 The bilinear shares and the window are both separable. So each pixel's gradient becomes a histogram
 of 8 orientations, and the histograms are pooled down the image and then across it:
 
-    (y, x, 8)  -->  (y bin, grid row, x, 8)  -->  (x bin, grid column, y bin, grid row, 8)
+    (y, x, 8)  -->  (grid row, y bin, x, 8)  -->  (grid column, x bin, grid row, y bin, 8)
 
 Each pass is a product of a bin's few weights with whole rows of numbers. A large image is taken in
 strips of grid rows. Layout and smoothing follow OpenCV's SIFT.
@@ -176,18 +176,18 @@ class _Pooler:
         self._source, self._target = np.empty((2, tallest * widest * 8), np.float32)
 
     def bins(self, ys: range) -> Array:
-        """The bins of the grid rows at ys, (4 x bins, columns, 4 y bins * rows * 8). The next call overwrites them."""
+        """The bins of the grid rows at ys, (columns * 4 x bins, rows * 4 y bins, 8), until the next call."""
         return self._pool_across(self._pool_down(ys))
 
     def _pool_down(self, ys: range) -> Array:
-        """The y bins in every column of pixels, (4 y bins * rows, width, 8)."""
+        """The y bins in every column of pixels, (rows * 4 y bins, width, 8)."""
         height, width = self._grey.shape
         top, bottom = ys[0] - self._margin, ys[-1] + self._margin + 1
         first, stop = max(top, 0), min(bottom, height)
         right, up = _gradients_of_rows(self._grey, first, stop, self._smoothing)
         histograms = self._zeros(bottom - top, width)
         fill_orientations(right, up, histograms[first - top : stop - top])
-        return self._pool(histograms, len(ys)).reshape(-1, width, 8)
+        return self._pool(histograms, len(ys))
 
     def _pool_across(self, y_bins: Array) -> Array:
         margin, width = self._margin, y_bins.shape[1]
@@ -201,15 +201,19 @@ class _Pooler:
         return values.reshape(height, width, 8)
 
     def _pool(self, values: Array, points: int) -> Array:
-        """Pool (pixels, n, 8) along its first axis, giving (4 bins, points, n * 8). The first point is a margin in."""
+        """Pool (pixels, n, 8) along its first axis, giving (points * 4 bins, n, 8). The first point is a margin in."""
         rows = values.reshape(len(values), -1)
-        shape = (points, 2 * self._margin + 1, rows.shape[1])
-        # Overlapping views of the rows around each point. sliding_window_view gives the same, but is slow to call.
-        windows = np.ndarray(shape, np.float32, buffer=rows, strides=(self._xs.step * rows.strides[0], *rows.strides))
-        pooled = self._target[: 4 * points * rows.shape[1]].reshape(4, points, -1)
-        for index, (pixels, weights) in enumerate(_bin_taps(self._bin_size)):
-            np.matmul(weights, windows[:, pixels], out=pooled[index])
-        return pooled
+        weights = _window_weights(self._bin_size)
+        row_bytes, item_bytes = rows.strides
+        # Overlapping views of the rows under each bin of each point. `as_strided` would not check their bounds.
+        windows = np.ndarray(
+            shape=(points, 4, weights.shape[2], rows.shape[1]),
+            strides=(self._xs.step * row_bytes, int(self._bin_size) * row_bytes, row_bytes, item_bytes),
+            dtype=np.float32,
+            buffer=rows,
+        )
+        pooled = self._target[: points * 4 * rows.shape[1]].reshape(points, 4, 1, -1)
+        return np.matmul(weights, windows, out=pooled).reshape(points * 4, -1, 8)
 
 
 def _gradients_of_rows(grey: Array, top: int, bottom: int, smoothing: float) -> tuple[Array, Array]:
@@ -221,17 +225,15 @@ def _gradients_of_rows(grey: Array, top: int, bottom: int, smoothing: float) -> 
 
 
 @lru_cache(maxsize=32)
-def _bin_taps(bin_size: float) -> list[tuple[slice, Array]]:
-    """For each of the 4 bins, the pixels of a point's window that have weight in it, and those weights."""
-    taps = []
-    for weights in bin_weights(np.arange(-reach(bin_size), reach(bin_size) + 1), bin_size):
-        first = int(np.argmax(weights > 0))
-        pixels = slice(first, first + np.count_nonzero(weights))
-        taps.append((pixels, weights[pixels]))
-    return taps
+def _window_weights(bin_size: float) -> Array:
+    """Each bin's weights in its own window of pixels, (4, 1, pixels). The windows start int(bin_size) apart."""
+    spacing = int(bin_size)
+    weights = bin_weights(np.arange(-reach(bin_size), reach(bin_size) + 1), bin_size)
+    length = weights.shape[1] - 3 * spacing
+    return np.stack([weights[index, index * spacing :][:length] for index in range(4)])[:, None]
 
 
 @lru_cache(maxsize=64)
 def _descriptor_order(rows: int, columns: int) -> Array:
-    """Where the 16 bins of each point, in reading order, lie among (x bin, column, y bin, row): (points, 16)."""
-    return np.arange(16 * rows * columns).reshape(4, columns, 4, rows).transpose(3, 1, 2, 0).reshape(-1, 16)
+    """Where the 16 bins of each point, in reading order, lie among (column, x bin, row, y bin): (points, 16)."""
+    return np.arange(16 * rows * columns).reshape(columns, 4, rows, 4).transpose(2, 0, 3, 1).reshape(-1, 16)
