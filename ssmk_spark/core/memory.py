@@ -22,8 +22,9 @@ DRIVER_BASE_BYTES = 350_000_000
 DRIVER_BYTES_AN_IMAGE = 3000  # its id, label, location and digest, as Python objects
 EXACT_BYTES_A_PAIR = 10  # the float64 matrix, and libsvm's cache
 LANDMARK_BYTES_AN_ENTRY = 4  # the float32 matrix of images and landmarks
-LANDMARK_BYTES_A_PAIR = 40  # the landmarks' own matrix, its eigenvectors and LAPACK's work space
-LANDMARK_BYTES_A_WEIGHT = 400  # the solver's history, for each landmark and class
+LANDMARK_BYTES_A_PAIR = 26  # the landmarks' own float64 matrix, which becomes its eigenvectors, and LAPACK's work space
+LANDMARK_BYTES_A_WEIGHT = 16  # for each landmark and class: the solver's weight, and the model's in both precisions
+LANDMARK_BYTES_A_COEFFICIENT = 4  # for each image and class: the solver's dual coefficient
 _SPENDABLE = 0.9
 
 
@@ -54,7 +55,7 @@ def exact_fit_bytes(images: int) -> int:
 
 
 def landmark_fit_bytes(images: int, landmarks: int, classes: int) -> int:
-    return landmarks * (
+    return LANDMARK_BYTES_A_COEFFICIENT * images * classes + landmarks * (
         LANDMARK_BYTES_AN_ENTRY * images + LANDMARK_BYTES_A_PAIR * landmarks + LANDMARK_BYTES_A_WEIGHT * classes
     )
 
@@ -62,7 +63,8 @@ def landmark_fit_bytes(images: int, landmarks: int, classes: int) -> int:
 def affordable_landmarks(images: int, classes: int, budget_bytes: int) -> int:
     """The most landmarks whose `landmark_fit_bytes` fit the budget: the positive root of that quadratic."""
     linear = LANDMARK_BYTES_AN_ENTRY * images + LANDMARK_BYTES_A_WEIGHT * classes
-    discriminant = linear**2 + 4 * LANDMARK_BYTES_A_PAIR * _SPENDABLE * budget_bytes
+    room = max(_SPENDABLE * budget_bytes - landmark_fit_bytes(images, 0, classes), 0)
+    discriminant = linear**2 + 4 * LANDMARK_BYTES_A_PAIR * room
     return int((math.sqrt(discriminant) - linear) / (2 * LANDMARK_BYTES_A_PAIR))
 
 

@@ -1,3 +1,4 @@
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
+from ssmk_spark.core.memory import affordable_landmarks, landmark_fit_bytes
 from ssmk_spark.core.settings import SvmSettings
 from ssmk_spark.learning import admm
 from ssmk_spark.learning.conditioning import diagonal_excess, feature_variance
@@ -181,3 +183,17 @@ def test_many_classes_on_landmarks_keep_their_columns():
     assert len(fitted.held_out) == 300
     assert np.mean(fitted.held_out_values.argmax(axis=1) == labels[fitted.held_out]) > 0.9
     assert np.mean(fitted.svm.decide(x @ x[:60].T).argmax(axis=1) == labels) > 0.95
+
+
+def test_the_landmark_fit_keeps_to_its_memory():
+    x, labels = blobs(1500, classes=10)
+    count = affordable_landmarks(1500, 10, 15_000_000)
+    assert landmark_fit_bytes(1500, count, 10) <= 13_500_000 < landmark_fit_bytes(1500, count + 1, 10)
+    assert affordable_landmarks(10**6, 1000, 15_000_000) == 0
+    rows = gaussian(x, x[:count]).astype(np.float32)
+    on_landmarks(rows, labels, [1], diagonal=0.9, held_out_values=False)  # its imports are not to be counted
+    tracemalloc.start()
+    fit_landmark_svm(rows, np.arange(count), labels, np.arange(1500), SvmSettings(diagonal=0.9), 2, lambda _: None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 0.8 < (peak + rows.nbytes) / landmark_fit_bytes(1500, count, 10) < 1.05
