@@ -1,10 +1,9 @@
-"""CSV and Parquet tables that people write, and that people read."""
+"""The CSV and Parquet tables that we write for people."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,10 +11,11 @@ import pyarrow.parquet as pq
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.files.location import Location
+from ssmk_spark.files.parquet import is_parquet, parquet_file
 
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*[=+\-@\t\r]")
-_TITLE_ROWS = 50
 _WRITER = b"ssmk.format"
+_LONGEST_HEADER_BYTES = 1 << 20
 
 
 def printable(text: str) -> str:
@@ -34,6 +34,11 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
     return printable(text.getvalue()).encode()
 
 
+def unguarded(cell: str) -> str:
+    """A cell without the apostrophe that `csv_bytes` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
 def table_bytes(table: pa.Table, name: str) -> bytes:
     """The table in the format that the file's name asks for."""
     if name.lower().endswith(".csv"):
@@ -44,102 +49,22 @@ def table_bytes(table: pa.Table, name: str) -> bytes:
     return bytes(sink.getvalue())
 
 
-def check_table_target(location: Location, schema: pa.Schema) -> None:
-    """Refuse a name of no known format, and a file that is not an earlier table of this kind."""
+def check_table_target(location: Location, names: Sequence[str]) -> None:
+    """Refuse a name of no known format, and any file but an earlier table of ours that starts with these columns."""
     if not location.name.lower().endswith((".csv", ".parquet")):
         raise InputError(f"--out {location} must end in .csv or .parquet.")
     kind = location.kind()
-    if kind == "file" and location.name.lower().endswith(".csv"):
-        header = csv_bytes(schema.names, [])
-        if location.read(len(header)) == header:
-            return
-    elif kind == "file" and is_parquet(location):
-        found = parquet_file(location).schema_arrow
-        if _WRITER in (found.metadata or {}) and found.names == schema.names:
-            return
-    if kind:
+    if kind == "folder" or (kind == "file" and not _is_earlier_table(location, names)):
         raise InputError(f"{location} exists, and this command did not write it. Choose another --out, or move it.")
 
 
-def is_parquet(location: Location) -> bool:
-    return location.read(4) == b"PAR1"
-
-
-def parquet_file(location: Location) -> pq.ParquetFile:
-    try:
-        return pq.ParquetFile(location.open())
-    except pa.ArrowInvalid as error:
-        raise InputError(f"{location} is not a whole Parquet file: {error}") from None
-
-
-def column_names(names: Sequence[str], wanted: Sequence[str], where: Location) -> dict[str, int]:
-    """The place of each wanted column that is there, whatever its case and the spaces around it."""
-    folded = [name.strip().casefold() for name in names]
-    for name in wanted:
-        if folded.count(name) > 1:
-            raise InputError(f"{where} has more than one column named {name!r}. Keep one.")
-    return {name: folded.index(name) for name in wanted if name in folded}
-
-
-def cell_text(value: Any) -> str:
-    """pandas stores a column of whole numbers with gaps as floats."""
-    if isinstance(value, float):
-        value = None if value != value else int(value) if value.is_integer() else value
-    return "" if value is None else str(value)
-
-
-def read_parquet_rows(files: Sequence[Location], wanted: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Numbered rows of the wanted columns as text. The first of those columns must be there."""
-    number = 0
-    for location in files:
-        file = parquet_file(location)
-        names = file.schema_arrow.names
-        places = column_names(names, wanted, location)
-        if wanted[0] not in places:
-            raise InputError(f"{location} needs a column named {wanted[0]!r}, but has {', '.join(names)}.")
-        for row in file.read([names[place] for place in places.values()]).to_pylist():
-            number += 1
-            yield number, {name: cell_text(row[names[place]]) for name, place in places.items()}
-
-
-def read_csv_rows(location: Location, wanted: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """As `read_parquet_rows`, by line. The header is the first row to name that column, under any separator."""
-    try:
-        text = location.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{location} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from None
-    try:
-        reader, places, width = _after_header(text, wanted, location)
-        for cells in reader:
-            if any(cell.strip() for cell in cells[width:]):
-                raise InputError(
-                    f"Line {reader.line_num} of {location} has more cells than the header. "
-                    "Put quotes around a value that holds the separator."
-                )
-            row = {
-                name: _unguarded(cells[place].strip()) if place < len(cells) else "" for name, place in places.items()
-            }
-            if any("\n" in value or "\r" in value for value in row.values()):
-                raise InputError(
-                    f"A value in {location} runs over several lines, to line {reader.line_num}. Close its quote."
-                )
-            if row[wanted[0]].casefold() != wanted[0]:  # joined files repeat their header
-                yield reader.line_num, row
-    except csv.Error as error:
-        raise InputError(f"{location} is not valid CSV: {error}. Check its quotes.") from None
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-
-
-def _after_header(text: str, wanted: Sequence[str], where: Location) -> tuple[Any, dict[str, int], int]:
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        for cells in islice(reader, _TITLE_ROWS):
-            if wanted[0] in (places := column_names(cells, wanted, where)):
-                return reader, places, len(cells)
-    raise InputError(
-        f"{where} has no header row with a column named {wanted[0]!r}. Its columns may be "
-        f"{', '.join(wanted)}, separated by commas, semicolons or tabs."
-    )
+def _is_earlier_table(file: Location, names: Sequence[str]) -> bool:
+    if file.name.lower().endswith(".csv"):
+        start = csv_bytes(names, []).removesuffix(b"\r\n")
+        header, line_end, _ = file.read(_LONGEST_HEADER_BYTES).partition(b"\r\n")
+        return bool(line_end) and b"\n" not in header and (header + b",").startswith(start + b",")
+    if not is_parquet(file):
+        return False
+    with parquet_file(file) as parquet:
+        schema = parquet.schema_arrow
+    return _WRITER in (schema.metadata or {}) and schema.names[: len(names)] == list(names)

@@ -1,0 +1,157 @@
+"""Reading anyone's Parquet table: one file, or a folder of parts as Spark, Hive and pandas write it.
+
+Each part is read by its own schema, since parts that were written at different times differ in columns and types.
+"""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.files.location import Entry, Location
+from ssmk_spark.files.prefetch import prefetch_map
+
+MAGIC = b"PAR1"
+_SUFFIXES = (".parquet", ".parq", ".pq")
+_FILES_TO_TRY = 8
+"""A folder is no table if none of its files is named as Parquet, and none of the first few starts like it."""
+
+
+def is_parquet(location: Location) -> bool:
+    return location.read(len(MAGIC)) == MAGIC
+
+
+@contextmanager
+def parquet_file(location: Location) -> Iterator[pq.ParquetFile]:
+    """The open file. A damaged one is an InputError, also where that shows only as it is read."""
+    try:
+        with location.open() as file:
+            yield pq.ParquetFile(file, pre_buffer=False)
+    except FileNotFoundError:
+        raise InputError(f"{location} does not exist.") from None
+    except (pa.ArrowInvalid, OSError) as error:
+        if getattr(error, "errno", None):  # Arrow reports damaged pages as I/O errors too, but without a number
+            raise RunError(f"Cannot read {location}: {error}") from None
+        raise InputError(f"{location} is not a whole Parquet file: {error}") from None
+
+
+def cell_text(value: Any) -> str:
+    """A cell as text. pandas stores a column of whole numbers with gaps as floats."""
+    if isinstance(value, float):
+        value = None if value != value else int(value) if value.is_integer() else value
+    if isinstance(value, bytes):  # Hive and Impala do not mark their strings as text
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file of a table. `partition` has the columns that only its folders' names hold, as in `split=test/`."""
+
+    location: Location
+    schema: pa.Schema
+    partition: Mapping[str, str | None]
+
+    @property
+    def names(self) -> list[str]:
+        stored = {name.casefold() for name in self.schema.names}
+        return [*self.schema.names, *(name for name in self.partition if name.casefold() not in stored)]
+
+    def type_of(self, name: str) -> pa.DataType:
+        return self.schema.field(name).type if name in self.schema.names else pa.string()
+
+    def require_single_values(self, name: str) -> None:
+        if pa.types.is_nested(kind := self.type_of(name)):
+            raise InputError(
+                f"The column {name!r} of {self.location} holds {kind}, but must hold one text or number in each row. "
+                "Keep one value for each image."
+            )
+
+    def batches(self, columns: Mapping[str, str], rows: int) -> Iterator[dict[str, pa.Array]]:
+        """Up to `rows` rows at a time. `columns` maps the caller's name for each column to the part's."""
+        stored = [name for name in columns.values() if name in self.schema.names]
+        with parquet_file(self.location) as file:
+            for batch in file.iter_batches(rows, columns=stored or self.schema.names[:1], use_threads=False):
+                yield {
+                    ours: batch[name] if name in stored else self._repeated(name, batch.num_rows)
+                    for ours, name in columns.items()
+                }
+
+    def _repeated(self, name: str, count: int) -> pa.Array:
+        return pa.repeat(pa.scalar(self.partition[name], pa.string()), count)
+
+
+def partition_of(folders: Sequence[str]) -> dict[str, str | None]:
+    """The values in folder names such as `label=007`, as text."""
+    pairs = {folder.partition("=")[0]: folder for folder in folders if "=" in folder[1:]}
+    if not pairs:
+        return {}
+    from pyarrow import dataset  # slow to import
+
+    partitioning = dataset.HivePartitioning(pa.schema([(name, pa.string()) for name in pairs]))
+    try:
+        return dict(dataset.get_partition_keys(partitioning.parse("/".join([*pairs.values(), "part"]))))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"The partition folder {'/'.join(folders)} cannot be read: {error}") from None
+
+
+def split_partition_folders(folder: Location) -> tuple[Location, list[str]]:
+    """`table/a=1/b=2` as `table` and its partition folders."""
+    names: list[str] = []
+    while "=" in folder.name:
+        names.insert(0, folder.name)
+        folder = folder.parent
+    return folder, names
+
+
+def open_part(file: Location, folders: Sequence[str] = ()) -> Part:
+    """`folders` lie between the table's folder and the file."""
+    with parquet_file(file) as parquet:
+        return Part(file, parquet.schema_arrow, partition_of(folders))
+
+
+def open_parts(folder: Location, entries: Sequence[Entry]) -> list[Part]:
+    """The parts among a folder's files; none if it is no table."""
+    names = _part_names(folder, [entry for entry in entries if not _is_bookkeeping(entry.name)])
+    if names:
+        _refuse_versioned_table(folder, entries)
+    return list(prefetch_map(lambda name: open_part(folder / name, name.split("/")[:-1]), names, folder.remote))
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """Such as `_SUCCESS`, `_metadata` and whatever lies in `_temporary/`."""
+    return any(step.startswith("_") and "=" not in step for step in name.split("/"))
+
+
+def _part_names(folder: Location, entries: Sequence[Entry]) -> list[str]:
+    named = [entry.name for entry in entries if entry.name.lower().endswith(_SUFFIXES)]
+    others = [entry.name for entry in entries if entry.size > 0 and not entry.name.lower().endswith(_SUFFIXES)]
+    if not named and not any(is_parquet(folder / name) for name in others[:_FILES_TO_TRY]):
+        return []
+    verdicts = prefetch_map(lambda name: is_parquet(folder / name), others, folder.remote)
+    return sorted(named + [name for name, verdict in zip(others, verdicts, strict=True) if verdict])
+
+
+def _refuse_versioned_table(folder: Location, entries: Sequence[Entry]) -> None:
+    """Such a table keeps the files of deleted and replaced rows, and only its log says which those are."""
+    table, _ = split_partition_folders(folder)
+    names = [entry.name for entry in entries]
+    if table.name == "data":  # where Iceberg keeps its parts
+        names += [f"metadata/{entry.name}" for entry in (table.parent / "metadata").files()]
+    if any("_delta_log" in name.split("/") for name in names) or (table / "_delta_log").kind():
+        kind = "delta"
+    elif any(posixpath.dirname(name).endswith("metadata") and ".metadata.json" in name for name in names):
+        kind = "iceberg"
+    elif (table / ".hoodie").kind():
+        kind = "hudi"
+    else:
+        return
+    raise InputError(
+        f"{folder} belongs to a table in {kind.title()} format, whose files also hold deleted and replaced rows. "
+        f'Export its current rows, and give that folder: spark.read.format("{kind}").load(TABLE).write.parquet(FOLDER).'
+    )

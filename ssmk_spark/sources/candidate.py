@@ -1,0 +1,68 @@
+"""An input whose kind is not yet known, and what the kinds ask about it. Each answer is fetched once."""
+
+import posixpath
+import re
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+from ssmk_spark.files import parquet
+from ssmk_spark.files.location import Entry, Location
+from ssmk_spark.files.owned import OWNED
+from ssmk_spark.sources.readers import HEAD_BYTES
+
+_IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|gif|bmp|tiff?|webp|avif|jp2|j2k|jpx|p[bgpn]m|hei[cf]|jxl)", re.IGNORECASE
+)
+_MARK = re.compile(rf"(?P<output>(.*/)?){OWNED}/(?P<name>[^/]+)", re.DOTALL)
+_FOLDERS_OF_TABLES = ("grids", "store")
+"""We write no images into these, so an image there is the user's, in a class of the same name."""
+
+
+def named_as_image(name: str) -> bool:
+    return _IMAGE_SUFFIX.fullmatch(posixpath.splitext(name)[1]) is not None
+
+
+class Candidate:
+    """A file or folder that exists. `labelled` says whether its labels will be used."""
+
+    def __init__(self, location: Location, is_folder: bool, labelled: bool = True) -> None:
+        self.location = location
+        self.is_folder = is_folder
+        self.labelled = labelled
+        self.opened_ns = time.time_ns()
+
+    @cached_property
+    def head(self) -> bytes:
+        """A file's first bytes. A folder has none."""
+        return b"" if self.is_folder else self.location.read(HEAD_BYTES)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """The files below a folder, sorted, without hidden ones and our own results. A file has none."""
+        return _without_results(self.location.files(_hidden)) if self.is_folder else []
+
+    @cached_property
+    def parquet_parts(self) -> list[parquet.Part]:
+        """The parts of the Parquet table that this is, if it is one. A folder with images is not."""
+        if not self.is_folder:
+            return [parquet.open_part(self.location)] if self.head.startswith(parquet.MAGIC) else []
+        if any(named_as_image(entry.name) for entry in self.entries):
+            return []
+        return parquet.open_parts(self.location, self.entries)
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _without_results(entries: Sequence[Entry]) -> list[Entry]:
+    """An output folder may lie among the images, and its files are no input."""
+    marks = [mark for entry in entries if OWNED in entry.name and (mark := _MARK.fullmatch(entry.name))]
+    ours = tuple(f"{mark['output']}{mark['name']}/" for mark in marks)
+    tables = tuple(f"{mark['output']}{mark['name']}/" for mark in marks if mark["name"] in _FOLDERS_OF_TABLES)
+    return [
+        entry
+        for entry in entries
+        if not f"{entry.name}/".startswith(ours) or (entry.name.startswith(tables) and named_as_image(entry.name))
+    ]

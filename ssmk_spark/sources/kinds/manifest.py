@@ -1,0 +1,156 @@
+"""A CSV or Parquet table that lists image files, perhaps with their labels, splits and groups."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.files.csv_rows import read_csv
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.parquet import Part, cell_text
+from ssmk_spark.sources.base import ImageSource, Item
+from ssmk_spark.sources.candidate import Candidate
+from ssmk_spark.sources.items import SPLITS, item_of_row
+from ssmk_spark.sources.readers import FileReader
+
+FALLBACK = True
+
+_ALIASES = {
+    "path": re.compile("(image|img)?(file)?(path|name)s?|(image|img)(file)?s?|files?|fname"),
+    "label": re.compile("(label|class|category)(name)?|labels|classes|target"),
+    "split": re.compile("split"),
+    "group": re.compile("group"),
+    "subset": re.compile("set|subset|partition|usage"),
+}
+"""The headers of each column, in lower case and without spaces or dashes. A `subset` may or may not be a split."""
+
+_TOO_VAGUE = ("name", "names")
+_ZIP_MAGIC = b"PK\3\4"
+_BATCH_ROWS = 65_536
+
+Row = tuple[int, dict[str, str]]
+"""A row's number, and its cells under our names for the columns."""
+
+
+def try_open(candidate: Candidate) -> ImageSource | None:
+    manifest = candidate.location
+    if candidate.parquet_parts:
+        rows = list(_parquet_rows(candidate.parquet_parts, candidate.labelled))
+    elif candidate.is_folder:
+        return None
+    elif candidate.head.startswith(_ZIP_MAGIC):
+        raise InputError(f"{manifest} is a zip archive or a workbook. Unpack it, or save it as CSV.")
+    else:
+        rows = list(_csv_rows(manifest, candidate.labelled))
+    _take_subsets_as_splits(rows)
+    return ImageSource(manifest, _items(rows, manifest, candidate.labelled))
+
+
+def _items(rows: Sequence[Row], manifest: Location, labelled: bool) -> list[Item]:
+    items: dict[Location, Item] = {}
+    folder = manifest.parent
+    for number, row in rows:
+        if not any(row.values()):
+            continue
+        where, path = f"Row {number} of {manifest}", row["path"]
+        if not path:
+            raise InputError(f"{where} has no path. Fill it in, or remove the row.")
+        try:
+            file = folder.resolve(path if "/" in path else path.replace("\\", "/"))
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        item = item_of_row(path, row, where, FileReader(file))
+        earlier = items.setdefault(file, item)
+        if earlier is not item and replace(earlier, id=path) != item:
+            if labelled or (earlier.split, earlier.group) != (item.split, item.group):
+                raise InputError(f"{where} lists {earlier.id} again, with another label, split or group. Keep one row.")
+            items[file] = replace(earlier, label=None)
+    return sorted(items.values(), key=lambda item: item.id)
+
+
+def _take_subsets_as_splits(rows: Sequence[Row]) -> None:
+    """A column such as `set` is the split if it holds nothing but the names of splits."""
+    if all(row.get("subset", "").strip().casefold() in ("", *SPLITS) for _, row in rows):
+        for _, row in rows:
+            row.setdefault("split", row.get("subset", ""))
+
+
+def _places(header: Sequence[str], column: str) -> list[int]:
+    """Where a header has this column: under its own name or, failing that, under an alias."""
+    own = [place for place, name in enumerate(header) if name.strip().casefold() == column]
+    names = [re.sub(r"[\s_-]", "", name.casefold()) for name in header]
+    return own or [
+        place for place, name in enumerate(names) if _ALIASES[column].fullmatch(name) and name not in _TOO_VAGUE
+    ]
+
+
+def _columns(header: Sequence[str], where: Location, labelled: bool) -> dict[str, int]:
+    """The place of each of our columns that the header has."""
+    columns = {}
+    for column in _ALIASES:
+        places = _places(header, column)
+        if len(places) == 1:
+            columns[column] = places[0]
+        elif places and column != "subset" and (labelled or column != "label"):
+            names = " and ".join(repr(header[place].strip()) for place in places)
+            raise InputError(
+                f"{where} has more than one column that could be the {column}: {names}. "
+                f"Name the right one {column!r}, and no other."
+            )
+    return columns
+
+
+def _header_score(cells: list[str]) -> int:
+    """A header has a path column. The more of our columns it has the better, since a title may read `Images`."""
+    if not _places(cells, "path"):
+        return 0
+    says_path = any(cell.strip().casefold() == "path" for cell in cells)
+    return 2 * sum(bool(_places(cells, column)) for column in _ALIASES) + says_path
+
+
+def _csv_rows(manifest: Location, labelled: bool) -> Iterator[Row]:
+    table = read_csv(manifest, _header_score)
+    if table is None:
+        raise InputError(
+            f"{manifest} has no header row with a column named 'path' (or filename, file or image). Its columns may "
+            "be path, label, split, group, separated by commas, semicolons or tabs."
+        )
+    columns = _columns(table.header, manifest, labelled)
+    for line, cells in table.rows(list(columns.values())):
+        yield line, dict(zip(columns, cells, strict=True))
+
+
+def _parquet_rows(parts: Sequence[Part], labelled: bool) -> Iterator[Row]:
+    number = 0
+    for part in parts:
+        columns = _parquet_columns(part, labelled)
+        for batch in part.batches(columns, _BATCH_ROWS):
+            for cells in zip(*(values.to_pylist() for values in batch.values()), strict=True):
+                number += 1
+                yield number, dict(zip(columns, map(cell_text, cells), strict=True))
+
+
+def _parquet_columns(part: Part, labelled: bool) -> dict[str, str]:
+    """The part's name for each of our columns that it has."""
+    # A column such as `image` may hold the picture itself, and is then no path.
+    header = [name for name in part.names if not _holds_content(part, name)]
+    columns = {column: header[place] for column, place in _columns(header, part.location, labelled).items()}
+    if "path" not in columns:
+        raise InputError(
+            f"{part.location} has the columns {', '.join(part.names)}. "
+            "A manifest needs path, as text; word grids need id, height, width and words."
+        )
+    for optional in ("subset",) if labelled else ("subset", "label"):
+        if optional in columns and pa.types.is_nested(part.type_of(columns[optional])):
+            del columns[optional]
+    for name in columns.values():
+        part.require_single_values(name)
+    return columns
+
+
+def _holds_content(part: Part, name: str) -> bool:
+    kind = part.type_of(name)
+    is_bytes = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_struct(kind)
+    return is_bytes and name.casefold() in ("image", "images", "img", "file")

@@ -1,0 +1,225 @@
+"""Anyone's word grids in Parquet, with a row for each image and channel."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.words import WordGrid, checked_words
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.parquet import Part, cell_text, partition_of, split_partition_folders
+from ssmk_spark.sources.base import GridRow, GridSource, Item
+from ssmk_spark.sources.candidate import Candidate
+from ssmk_spark.sources.items import item_of_row
+from ssmk_spark.sources.reading import grid_digest
+
+_REQUIRED = ("id", "height", "width", "words")
+_LISTS = ("words", "centres", "turns", "y", "x")
+_OF_THE_TABLE = ("vocabulary", "channel", "provenance")
+_OF_A_ROW = ("id", "label", "split", "group", "channel", "height", "width", "vocabulary_saw", "error")
+_GRID_BATCH_ROWS = 256
+_TEXT_BATCH_ROWS = 4096
+_EIGHTHS = 8
+
+Batch = dict[str, pa.Array]
+
+
+def try_open(candidate: Candidate) -> GridSource | None:
+    parts = candidate.parquet_parts
+    if not any(name.strip().casefold() == "words" for part in parts for name in part.names):
+        return None
+    # Whoever is given only `grids/channel=1` must still not take those words for channel 0's.
+    _, folders = split_partition_folders(candidate.location if candidate.is_folder else candidate.location.parent)
+    above = {name: value for name, value in partition_of(folders).items() if name.casefold() in _OF_THE_TABLE}
+    parts = [replace(part, partition={**above, **part.partition}) for part in parts]
+    return ParquetGrids(candidate.location, [_GridPart(part, _columns(part, candidate.labelled)) for part in parts])
+
+
+@dataclass(frozen=True)
+class _GridPart:
+    """A part, and its name for each of our columns that it has."""
+
+    part: Part
+    columns: dict[str, str]
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        rows = _GRID_BATCH_ROWS if "words" in wanted else _TEXT_BATCH_ROWS
+        return self.part.batches({name: self.columns[name] for name in wanted if name in self.columns}, rows)
+
+    def has_errors(self) -> bool:
+        return "error" in self.columns and any(any(_texts(batch["error"])) for batch in self.batches(["error"]))
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """One row: one channel of one image."""
+
+    item: Item
+    number: int
+    grid: WordGrid
+    seen: bool
+
+
+class ParquetGrids(GridSource):
+    def __init__(self, location: Location, parts: Sequence[_GridPart]) -> None:
+        super().__init__(location)
+        self._parts = parts
+
+    def ids(self) -> list[str]:
+        batches = (batch for part in self._parts for batch in part.batches(["id"]))
+        return list(dict.fromkeys(identifier for batch in batches for identifier in _texts(batch["id"])))
+
+    def summarise(self) -> None:
+        values: dict[str, set[str]] = {name: set() for name in _OF_THE_TABLE}
+        self.rows = 0
+        for batch in chain.from_iterable(map(self._usable_rows, self._parts)):
+            self.rows += len(batch["id"])
+            for name, found in values.items():
+                found.update(_texts(batch[name].unique()) if name in batch else ["0" if name == "channel" else ""])
+        if len(values["vocabulary"]) > 1:
+            raise InputError(
+                f"{self.location} mixes grids from {len(values['vocabulary'])} vocabularies, whose words cannot be "
+                "compared. Keep the rows of one, or make them all with the same one."
+            )
+        if not all(number.isdecimal() for number in values["channel"]):
+            raise InputError(f"The channel column of {self.location} must hold integers from 0.")
+        self.vocabulary = min(values["vocabulary"] - {""}, default=None)
+        self.provenance = min(values["provenance"] - {""}, default=None)
+        self.channels = tuple(sorted(set(map(int, values["channel"])))) or (0,)
+
+    def _usable_rows(self, part: _GridPart) -> Iterator[Batch]:
+        """The light columns of the rows that are neither excluded nor failed. No batch is empty."""
+        has_errors = part.has_errors()
+        for batch in part.batches(["id", *_OF_THE_TABLE, *(("error", "words") if has_errors else ())]):
+            if has_errors or self.selection.exclusions:
+                rows = enumerate(zip(_texts(batch["id"]), _failures(batch), strict=True))
+                kept = [row for row, (name, failure) in rows if not (failure or self.selection.excludes(name))]
+                batch = {name: column.take(pa.array(kept, pa.int64())) for name, column in batch.items()}
+            if len(batch["id"]):
+                yield batch
+
+    def read_images(self) -> Iterator[GridRow]:
+        """Holds only the images whose channels are not all read."""
+        waiting: dict[str, dict[int, _Channel]] = defaultdict(dict)
+        finished: set[str] = set()
+        for channel in self._interleaved_rows():
+            identifier = channel.item.id
+            if identifier in finished or channel.number in waiting[identifier]:
+                raise InputError(f"The id {identifier!r} appears twice in {self.location}. Ids must be unique.")
+            waiting[identifier][channel.number] = channel
+            if len(waiting[identifier]) == len(self.channels):
+                finished.add(identifier)
+                yield self._image(waiting.pop(identifier))
+        for identifier, found in waiting.items():
+            raise InputError(
+                f"{identifier!r} in {self.location} lacks channel {min(set(self.channels) - set(found))}, which other "
+                f"images have. Keep all {len(self.channels)} channels of every image, or the same ones of each."
+            )
+
+    def _image(self, found: dict[int, _Channel]) -> GridRow:
+        channels = [found[number] for number in self.channels]
+        item = channels[0].item
+        if any(channel.item != item for channel in channels):
+            raise InputError(
+                f"The channels of {item.id!r} in {self.location} differ in label, split or group. Make them agree."
+            )
+        words = tuple(channel.grid for channel in channels)
+        return GridRow(replace(item, digest=grid_digest(words)), words, any(channel.seen for channel in channels))
+
+    def _interleaved_rows(self) -> Iterator[_Channel]:
+        """Folders such as `channel=0/` and `channel=1/` are read side by side, so that few images wait."""
+        by_channel: dict[str | None, list[_GridPart]] = defaultdict(list)
+        for part in self._parts:
+            by_channel[part.part.partition.get(part.columns.get("channel", ""))].append(part)
+        streams = [chain.from_iterable(map(self._rows, parts)) for parts in by_channel.values()]
+        return (row for rows in zip_longest(*streams) for row in rows if row is not None)
+
+    def _rows(self, part: _GridPart) -> Iterator[_Channel]:
+        file = part.part.location
+        for batch in part.batches([*_OF_A_ROW, *_LISTS]):
+            texts = {name: _texts(batch[name]) for name in _OF_A_ROW if name in batch}
+            for index, failure in enumerate(_failures(batch)):
+                row = {name: column[index] for name, column in texts.items()}
+                if self.selection.excludes(row["id"]):
+                    continue
+                if failure:
+                    self.skipped.append((row["id"], failure))
+                    continue
+                if not row["id"]:
+                    raise InputError(f"A row of {file} has no id.")
+                where = f"The grid {row['id']!r} in {file}"
+                lists = {name: batch[name][index] for name in _LISTS if name in batch}
+                yield _Channel(
+                    item_of_row(row["id"], row, where),
+                    int(row.get("channel", 0)),
+                    _grid(lists, row["height"], row["width"], where),
+                    row.get("vocabulary_saw", "").casefold() in ("true", "1"),
+                )
+
+
+def _columns(part: Part, labelled: bool) -> dict[str, str]:
+    """The part's name for each of our columns that it has, whatever its case and the spaces around it."""
+    columns: dict[str, str] = {}
+    for name in part.names:
+        ours = name.strip().casefold()
+        if ours in columns:
+            raise InputError(f"{part.location} has more than one column named {ours!r}. Keep one.")
+        if ours in (*_OF_A_ROW, *_OF_THE_TABLE, *_LISTS, "path"):
+            columns[ours] = name
+    if path := columns.pop("path", None):
+        columns.setdefault("id", path)
+    if missing := [name for name in _REQUIRED if name not in columns]:
+        raise InputError(f"{part.location} lacks the column {missing[0]!r}. Word grids need {', '.join(_REQUIRED)}.")
+    if not labelled and "label" in columns and pa.types.is_nested(part.type_of(columns["label"])):
+        del columns["label"]
+    for ours, name in columns.items():
+        if ours not in _LISTS:
+            part.require_single_values(name)
+    if not _holds_integer_lists(kind := part.type_of(columns["words"])):
+        raise InputError(f"The words of {part.location} are {kind}, but must be a list of integers, row by row.")
+    return columns
+
+
+def _holds_integer_lists(kind: pa.DataType) -> bool:
+    """A column in which every row is missing or empty has no type of its own."""
+    if pa.types.is_nested(kind) and hasattr(kind, "value_type"):
+        return bool(pa.types.is_integer(kind.value_type) or pa.types.is_null(kind.value_type))
+    return bool(pa.types.is_null(kind))
+
+
+def _texts(column: pa.Array) -> list[str]:
+    return [cell_text(value) for value in column.to_pylist()]
+
+
+def _failures(batch: Batch) -> list[str]:
+    """For each row, its error if it has one and no words, and otherwise ""."""
+    if "error" not in batch:
+        return [""] * len(batch["id"])
+    return [error if error and not batch["words"][row].as_py() else "" for row, error in enumerate(_texts(batch["error"]))]
+
+
+def _grid(cells: dict[str, Any], height: str, width: str, where: str) -> WordGrid:
+    """`cells` are one row's Arrow scalars of the list columns, each with a value for every point."""
+    lists = {name: cell.values for name, cell in cells.items() if isinstance(cell, pa.ListScalar) and cell.is_valid}
+    if "words" not in lists or lists["words"].null_count:
+        raise InputError(f"{where} has missing words.")
+    arrays = {name: values.to_numpy(zero_copy_only=False) for name, values in lists.items()}
+    points = len(arrays["words"])
+    if any(len(array) != points for array in arrays.values()):
+        raise InputError(f"{where} has lists of different lengths.")
+    if height == width == "0" and {"y", "x"} <= arrays.keys():
+        places = np.clip(np.stack([arrays["y"], arrays["x"]], axis=1), 0, 1).astype(np.float32)
+        return WordGrid(checked_words(arrays["words"][None], where)[0], places=places)
+    if not (height.isdecimal() and width.isdecimal()) or int(height) * int(width) != points:
+        raise InputError(f"{where} has {points} words, but a height of {height or None} and a width of {width or None}.")
+    shaped = {name: array.reshape(int(height), int(width)) for name, array in arrays.items()}
+    return WordGrid(
+        checked_words(shaped["words"], where),
+        centres=shaped["centres"].astype(bool) if "centres" in shaped else None,
+        turns=(shaped["turns"] % _EIGHTHS).astype(np.uint8) if "turns" in shaped else None,
+    )

@@ -1,0 +1,189 @@
+"""What the folders on an image's path mean. These layouts are read, also inside a wrapping folder:
+
+    cat/1.jpg                 classes, with images at any depth below them
+    train/cat/1.jpg           splits, then classes; also seg_train/seg_train/cat/1.jpg
+    cat/train/1.jpg           classes, then splits
+
+Folders that could be splits as well as classes are refused, since either guess can give a wrong model.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.files.location import Location
+from ssmk_spark.sources.items import Item, as_label
+from ssmk_spark.sources.selection import Selection
+from ssmk_spark.sources.split_names import is_filler, parse_split_name, split_folders
+
+_BY_PRODUCTS = ("runs", "output", "outputs", "results", "logs", "checkpoints", "wandb", "mlruns", "plots", "samples")
+"""Folders that other tools leave beside the data."""
+
+_NAMES_SHOWN = 4
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Folder:
+    """A folder with images in or below it. With `holds_classes`, the names of its sub-folders are labels."""
+
+    path: str = ""
+    children: dict[str, "_Folder"] = field(default_factory=dict)
+    has_images: bool = False
+    split: str | None = None
+    holds_classes: bool = False
+
+    def splits(self) -> dict[str, str]:
+        """The split of each sub-folder that is named as one."""
+        return split_folders({name: child.children for name, child in self.children.items()})
+
+    def has_several_splits(self) -> bool:
+        return len(set(self.splits().values())) > 1
+
+
+class _Ambiguous(Exception):
+    """The folders named as splits, and the folders beside them that are not."""
+
+    def __init__(self, splits: Iterable[_Folder], strays: Iterable[_Folder]) -> None:
+        self.splits, self.strays = list(splits), list(strays)
+
+
+def label_by_folders(items: Sequence[Item], selection: Selection, where: Location) -> list[Item]:
+    """The items with their labels and splits. Where labels are needed, a split that has none is left out."""
+    root = _tree([item for item in items if item.expected] or items)
+    try:
+        _read_layout(root, selection.labelled)
+    except _Ambiguous as doubt:
+        if selection.labelled:
+            raise _ambiguity_error(doubt, where) from None
+    meanings = {folder: _meaning(root, folder) for folder in {_folder_of(item) for item in items}}
+    placed = []
+    for item in items:
+        label, split = meanings[_folder_of(item)]
+        placed.append(selection.relabel(Item(item.id, label, split, item.group, item.reader, item.expected)))
+    if selection.labelled:
+        placed = _without_unlabelled_splits(placed, where)
+    # Images that wait for a prediction are never learned from.
+    return [replace(item, split="test") if item.split == "unlabelled" else item for item in placed]
+
+
+def _folder_of(item: Item) -> str:
+    return item.id.rpartition("/")[0]
+
+
+def _tree(images: Sequence[Item]) -> _Folder:
+    root = _Folder()
+    for path in sorted(set(map(_folder_of, images))):
+        folder = root
+        for name in filter(None, path.split("/")):
+            folder = folder.children.setdefault(name, _Folder(f"{folder.path}{name}/"))
+        folder.has_images = True
+    return root
+
+
+def _meaning(root: _Folder, path: str) -> tuple[str | None, str | None]:
+    """The label and split of the files in a folder. It may be missing from the tree, if no file has an image's name."""
+    folder, label, split = root, None, None
+    for name in filter(None, path.split("/")):
+        if folder.holds_classes:
+            label = as_label(name)
+        folder = folder.children.get(name) or _Folder()
+        split = folder.split or split
+    return label, split
+
+
+def _read_layout(root: _Folder, labelled: bool) -> None:
+    """Mark the folders that are splits, and those that hold the classes."""
+    top = _unwrapped(root)
+    splits = top.splits()
+    if _are_splits(top, splits):
+        for name, split in splits.items():
+            top.children[name].split = split
+            _inside_wrappers(top.children[name], split).holds_classes = split != "unlabelled"
+        if strays := [child for name, child in top.children.items() if name not in splits]:
+            raise _Ambiguous((top.children[name] for name in splits), strays)
+    elif any(child.has_several_splits() for child in top.children.values()):
+        _read_splits_inside_classes(top)
+    elif labelled and len(top.children) > 1:
+        top.holds_classes = True
+    else:
+        root.holds_classes = True  # a lone folder may be one class with sub-folders of its own
+
+
+def _unwrapped(folder: _Folder) -> _Folder:
+    """The folder below any that hold nothing but one more folder of folders, as unpacking an archive leaves them."""
+    while len(folder.children) == 1:
+        (child,) = folder.children.values()
+        if not child.children or (folder.splits() and not child.has_several_splits()):
+            break
+        if child.has_images and not child.has_several_splits():
+            break
+        folder = child
+    return folder
+
+
+def _are_splits(folder: _Folder, splits: dict[str, str]) -> bool:
+    """Whether the sub-folders named as splits are that, and not classes such as `train` beside `bus`."""
+    others = [name for name in folder.children if name not in splits]
+    by_products = [name for name in others if name.casefold() in _BY_PRODUCTS]
+    nested = any(folder.children[name].children for name in splits)
+    if len(set(splits.values())) > 1:
+        return nested or len(others) < 2 or bool(by_products)
+    return nested and others == by_products
+
+
+def _inside_wrappers(folder: _Folder, split: str) -> _Folder:
+    """A split's folder, or what lies inside if that only repeats its name or says `images`."""
+    while len(folder.children) == 1:
+        ((name, child),) = folder.children.items()
+        again = parse_split_name(name)
+        if not (is_filler(name) or (again and again.split == split and (child.children or _repeats(folder, name)))):
+            break
+        folder = child
+    return folder
+
+
+def _repeats(folder: _Folder, name: str) -> bool:
+    return f"/{folder.path}".casefold().endswith(f"/{name}/".casefold())
+
+
+def _read_splits_inside_classes(top: _Folder) -> None:
+    classes = list(top.children.values())
+    divided = [folder for folder in classes if folder.has_several_splits()]
+    inner = [folder.children[name] for folder in divided for name in folder.splits()]
+    for folder in classes:
+        for name, split in folder.splits().items():
+            folder.children[name].split = split
+    undivided = [folder for folder in classes if folder.has_images or len(folder.splits()) < len(folder.children)]
+    if undivided or any(len(folder.children) > 1 for folder in inner):
+        raise _Ambiguous(inner, [folder for folder in classes if folder is not divided[0]])
+    top.holds_classes = True
+
+
+def _ambiguity_error(doubt: _Ambiguous, where: Location) -> InputError:
+    def names(folders: Sequence[_Folder]) -> str:
+        more = len(folders) - _NAMES_SHOWN
+        return ", ".join(folder.path for folder in folders[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+    globs = [f"/{folder.path}" for folder in doubt.strays[:_NAMES_SHOWN]]
+    setting = globs[0] if len(globs) == 1 else "[" + ", ".join(f'"{glob}"' for glob in globs) + "]"
+    return InputError(
+        f"It is unclear which folders of {where} are the classes: {names(doubt.splits)} may be splits, but there is "
+        f"also {names(doubt.strays)}. Leave out what does not belong, as with --set 'input.exclude={setting}', or "
+        "list the images and their labels in a manifest."
+    )
+
+
+def _without_unlabelled_splits(items: list[Item], where: Location) -> list[Item]:
+    """A competition's test folder has no labels. If only training images remain, there is no given split."""
+    labelled = {item.split for item in items if item.label and item.expected}
+    bare = {item.split for item in items if item.split and item.expected} - labelled
+    if "train" not in labelled:
+        return items
+    if bare:
+        first = next(item for item in items if item.split in bare and item.expected)
+        _log.warning("Folders of %s without labels are left out, such as %s/.", where, _folder_of(first))
+    kept = [item for item in items if item.split not in bare]
+    return [replace(item, split=None) for item in kept] if labelled <= {"train", None} else kept

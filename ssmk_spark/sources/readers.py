@@ -1,0 +1,145 @@
+"""How a task gets at one image's content."""
+
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.features.decoding import Content, NotAnImageError, starts_like_image
+from ssmk_spark.files.backend import AccessError
+from ssmk_spark.files.location import Entry, Location
+from ssmk_spark.files.tables import printable
+
+MAX_FILE_BYTES = 1 << 30
+HEAD_BYTES = 512
+"""Enough of a file's start to tell its format."""
+
+_SECOND_NS = 10**9
+_FINE_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2 * _SECOND_NS
+_ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])")
+
+
+class Reader(ABC):
+    """Readers are pickled to tasks, so one holds where its content lies and no open file. Only `read` is required."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def read(self) -> Content:
+        """Raises UnreadableImageError for what is wrong with this one image, and RunError if the store fails."""
+
+    def stamp(self) -> str | None:
+        """Text that changes whenever the content does, or None if the content must be read to know."""
+        return None
+
+    @property
+    def listed(self) -> bool:
+        """Whether `stamp` needs no I/O."""
+        return True
+
+    @property
+    def size(self) -> int | None:
+        """The content's bytes, if they are known without I/O."""
+        return None
+
+    @property
+    def location(self) -> Location | None:
+        """The file that tasks must be able to see."""
+        return None
+
+    @property
+    def address(self) -> str | None:
+        """The text under which the survey remembers this image, and a stored collection names it."""
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class FileReader(Reader):
+    """A whole file. If it is not `expected` to be an image, its first bytes decide whether the rest is read."""
+
+    file: Location
+    expected: bool = True
+    listed_size: int | None = None
+    listed_stamp: str | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileReader, (self.file, self.expected, self.listed_size, self.listed_stamp)
+
+    def read(self) -> bytes:
+        try:
+            return self._read()
+        except FileNotFoundError:
+            raise (UnreadableImageError("no such file") if self.expected else NotAnImageError("not a file")) from None
+        except AccessError:
+            raise UnreadableImageError("permission denied") from None
+
+    def _read(self) -> bytes:
+        size = self.size
+        if size is None and not self.file.remote:
+            size = self.file.stat().size
+            if size < 0:  # which includes a pipe, where reading would wait for ever
+                raise FileNotFoundError
+        if not self.expected and not starts_like_image(self.file.read(HEAD_BYTES)):
+            raise NotAnImageError("not an image")
+        if size is None:  # asking a store for the size would take one more request
+            data = self.file.read(MAX_FILE_BYTES + 1)
+            _check_size(len(data))
+            return data
+        _check_size(size)
+        return self.file.read()
+
+    def stamp(self) -> str | None:
+        if self.listed:
+            return self.listed_stamp
+        asked_ns = time.time_ns()
+        try:
+            return stamp_of(self.file.stat(), asked_ns)
+        except AccessError:
+            return None
+
+    @property
+    def listed(self) -> bool:
+        return self.listed_size is not None
+
+    @property
+    def size(self) -> int | None:
+        return None if self.listed_size is None or self.listed_size < 0 else self.listed_size
+
+    @property
+    def location(self) -> Location:
+        return self.file
+
+    @property
+    def address(self) -> str:
+        return printable(str(self.file))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UnreadableImageError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
+
+
+def stamp_of(entry: Entry, asked_ns: int) -> str | None:
+    """All that an entry tells of a change. `asked_ns` is a time just before the file system was asked for it."""
+    if entry.size < 0 or not (entry.modified_ns or entry.changed_ns):
+        return None
+    for moment in (entry.modified_ns, entry.changed_ns):
+        # Within one tick of the file system's clock, a file can change again and keep its times.
+        tick = _FINE_TICK_NS if moment % _SECOND_NS else _COARSE_TICK_NS
+        if asked_ns - tick < moment < time.time_ns() + tick:
+            return None
+    return f"{entry.size} {entry.modified_ns} {entry.changed_ns} {entry.inode}"
+
+
+def reader_at(address: str) -> Reader:
+    """The reader of the file that has this `address`."""
+    file = Location.parse(address)
+    # An address spells a byte that is not UTF-8 as \xNN, which a name may also hold as it stands.
+    raw, escapes = _ESCAPED_BYTE.subn(lambda found: bytes.fromhex(found[1].decode()), os.fsencode(file.path))
+    if escapes and not file.remote and file.kind() is None:
+        file = Location(os.fsdecode(raw))
+    return FileReader(file)

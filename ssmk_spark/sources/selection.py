@@ -1,0 +1,83 @@
+"""`input.exclude` and `input.label_pattern`: which ids are left out, and which label an id spells."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import InputSettings
+from ssmk_spark.files.location import Location
+from ssmk_spark.sources.items import Item, as_label
+
+_GLOB_TOKEN = re.compile(r"\*\*/|\*\*|\[!?\w[\w-]*\]|.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+_log = logging.getLogger(__name__)
+
+
+class Selection:
+    """The user's choices for one input. `labelled` says that its labels will be used, so doubts about them matter."""
+
+    def __init__(self, settings: InputSettings, labelled: bool = True) -> None:
+        self.labelled = labelled
+        self.label_pattern = re.compile(settings.label_pattern) if settings.label_pattern else None
+        self.exclusions = {glob: _compile_glob(glob) for glob in settings.exclude}
+
+    def excludes(self, identifier: str) -> bool:
+        return any(pattern.search(_plain(identifier)) for pattern in self.exclusions.values())
+
+    def relabel(self, item: Item) -> Item:
+        """Under a label pattern, an id that does not match has no label."""
+        return replace(item, label=self._label_in(item.id)) if self.label_pattern else item
+
+    def _label_in(self, identifier: str) -> str | None:
+        found = self.label_pattern and self.label_pattern.search(unicodedata.normalize("NFC", identifier))
+        return as_label(found[1]) if found else None
+
+    def check(self, ids: Sequence[str], where: Location) -> None:
+        """Refuse patterns that cannot be meant for these ids."""
+        if not ids:
+            return
+        kept = [identifier for identifier in ids if not self.excludes(identifier)]
+        if not kept:
+            raise InputError(f"input.exclude leaves out every image of {where}, such as {ids[0]}. Narrow it.")
+        if not self.labelled:
+            return
+        if self.label_pattern and not any(map(self._label_in, kept)):
+            raise InputError(
+                f"input.label_pattern '{self.label_pattern.pattern}' finds a label in no id of {where}, such as "
+                f"{kept[0]}. It is searched for in the whole id, folders included, and its first group is the label."
+            )
+        for glob, pattern in self.exclusions.items():
+            if not any(pattern.search(_plain(identifier)) for identifier in ids):
+                _log.warning("input.exclude '%s' matches no id of %s, such as %s.", glob, where, ids[0])
+
+
+def _plain(path: str) -> str:
+    return unicodedata.normalize("NFC", path).replace("\\", "/")
+
+
+def _compile_glob(glob: str) -> re.Pattern[str]:
+    """A glob matches whole names at any depth, and takes along whatever lies below them.
+
+    `*` stays within a name and `**` does not. A leading `/` or `./` ties the glob to the start of the id, and a
+    trailing `/` to folders. fnmatch knows none of this: its `a*.png` would match `apples/1.png`.
+    """
+    glob = _plain(glob)
+    start = r"^(?:\.?/)?" if glob.startswith(("/", "./")) else "(?:^|/)"
+    end = "/" if glob.endswith("/") else "(?:/|$)"
+    names = glob.removeprefix("./").strip("/")
+    translated = "".join(map(_translate, _GLOB_TOKEN.findall(names)))
+    try:
+        # A name such as `scan[1].png` also stands for itself.
+        return re.compile(f"{start}(?:{translated}|{re.escape(names)}){end}")
+    except re.error as error:
+        raise InputError(f"input.exclude '{glob}' is no glob pattern: {error.msg}.") from None
+
+
+def _translate(token: str) -> str:
+    if token.startswith("[") and token.endswith("]"):
+        return token.replace("[!", "[^/")
+    return _WILDCARDS.get(token) or re.escape(token)

@@ -1,0 +1,60 @@
+"""Which folders are named as splits: `Train`, `test_set` and `seg_train` are, `test_tube` is not."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ssmk_spark.sources.items import SPLITS
+
+_UNLABELLED = ("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled")
+_SPLIT_WORDS = {
+    **SPLITS,
+    **dict.fromkeys(("validate", "eval", "evaluation"), "validation"),
+    "trainval": "train",
+    "holdout": "test",
+    **dict.fromkeys(_UNLABELLED, "unlabelled"),
+}
+_FILLER = "sets?|data|dataset|images?|imgs?|photos?|split|files"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+_GLUED_FILLER = re.compile(f"({_FILLER})$")
+_SHARED_CLASSES = 2
+
+
+class SplitName(NamedTuple):
+    """`seg_train_2` has the split "train" and the rest ("seg",). Images to be predicted have the split "unlabelled"."""
+
+    split: str
+    rest: tuple[str, ...]
+
+
+def is_filler(name: str) -> bool:
+    """Whether a folder's name says nothing of what is in it."""
+    return re.fullmatch(f"{_FILLER}|unknown|unlabell?ed", name.casefold()) is not None
+
+
+def parse_split_name(name: str) -> SplitName | None:
+    words = [_GLUED_FILLER.sub("", word.casefold()) for word in _WORD.findall(name)]
+    splits = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
+    if len(set(splits)) != 1:
+        return None
+    return SplitName(splits[0], tuple(word for word in words if word and word not in _SPLIT_WORDS))
+
+
+def split_folders(folders: Mapping[str, Collection[str]]) -> dict[str, str]:
+    """The split of each folder that is named as one. `folders` gives each folder's sub-folders.
+
+    A name with other words in it counts only beside a partner of another split, which has the same other words or
+    the same sub-folders.
+    """
+    names = {folder: name for folder in folders if (name := parse_split_name(folder))}
+
+    def partners(one: str, other: str) -> bool:
+        shared = set(folders[one]) & set(folders[other])
+        alike = names[one].rest == names[other].rest or len(shared) >= _SHARED_CLASSES
+        return alike and names[one].split != names[other].split
+
+    return {
+        folder: name.split
+        for folder, name in names.items()
+        if not name.rest or any(partners(folder, other) for other in names)
+    }
