@@ -185,6 +185,8 @@ class EvaluateSettings(Section):
     """The most test images a class. Unset, all that are left."""
     one_vocabulary: bool = False
     """Learn one vocabulary from images that train in every split, in place of one for each split."""
+    near_copies: Annotated[Literal["group", "ignore"], _Lowered] = "group"
+    """`group` finds near-copies and keeps them on one side of every split and fold, in `train` too. Or `ignore`."""
 
 
 class ResourceSettings(Section):
