@@ -50,7 +50,7 @@ class Extractor:
             self.channels.append(Channel(len(self.descriptors), settings.colour_words))
             self.descriptors += Colour.channels(recipe)
         if settings.string_words:
-            self.channels.append(Channel(0, settings.string_words))
+            self.channels.append(Channel((self.scales - 1) // 2, settings.string_words))
 
     def open(self, content: Content | Pixels) -> SampledImage:
         """Pixels are those of an image that was opened under this recipe before."""

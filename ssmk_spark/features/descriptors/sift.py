@@ -21,7 +21,7 @@ from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.features.sift import iter_dense_bins, normalise
 
 _KEPT_POINTS = 1 << 14  # a larger image's bins are pooled again each time that they are needed
-_SUM_PER_MIN_CONTRAST = 80  # the constant above, which lets noise in a blank image fade
+_SUM_PER_MIN_CONTRAST = 20  # the constant above, which lets noise in a blank image fade
 
 
 class Sift(Descriptor):
