@@ -200,7 +200,9 @@ def _failures(batch: Batch) -> list[str]:
     """For each row, its error if it has one and no words, and otherwise ""."""
     if "error" not in batch:
         return [""] * len(batch["id"])
-    return [error if error and not batch["words"][row].as_py() else "" for row, error in enumerate(_texts(batch["error"]))]
+    return [
+        error if error and not batch["words"][row].as_py() else "" for row, error in enumerate(_texts(batch["error"]))
+    ]
 
 
 def _grid(cells: dict[str, Any], height: str, width: str, where: str) -> WordGrid:
@@ -216,7 +218,9 @@ def _grid(cells: dict[str, Any], height: str, width: str, where: str) -> WordGri
         places = np.clip(np.stack([arrays["y"], arrays["x"]], axis=1), 0, 1).astype(np.float32)
         return WordGrid(checked_words(arrays["words"][None], where)[0], places=places)
     if not (height.isdecimal() and width.isdecimal()) or int(height) * int(width) != points:
-        raise InputError(f"{where} has {points} words, but a height of {height or None} and a width of {width or None}.")
+        raise InputError(
+            f"{where} has {points} words, but a height of {height or None} and a width of {width or None}."
+        )
     shaped = {name: array.reshape(int(height), int(width)) for name, array in arrays.items()}
     return WordGrid(
         checked_words(shaped["words"], where),

@@ -1,0 +1,126 @@
+import socket
+import threading
+
+import pyarrow as pa
+import pytest
+
+from ssmk_spark.core.errors import RunError
+from ssmk_spark.files import remote, retries
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.parquet import open_part
+from ssmk_spark.files.tables import table_bytes
+from tests.stores import s3, uri_at  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def store(s3, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.005)
+    yield s3
+    s3.failures, s3.failing = 0, ".png"
+    remote.store_at.cache_clear()
+
+
+def test_the_operations(store):
+    threads = pa.io_thread_count()
+    folder = Location.parse(store.uri("a %20 b#"))
+    file = folder / "x/y.json"
+    assert (folder.kind(), file.kind(), file.stat().size, folder.files()) == (None, None, -1, [])
+    with pytest.raises(FileNotFoundError):
+        file.read()
+    for data, atomic in [(b"", True), (b"first", False), (b"second", True)]:
+        file.write(data, atomic)
+        assert file.read() == store.get("a %20 b#/x/y.json") == data
+    assert (folder.kind(), file.kind(), file.read(3)) == ("folder", "file", b"sec")
+    assert [(entry.name, entry.size) for entry in folder.files()] == [("x/y.json", 6)]
+    file.delete()
+    file.delete()
+    folder.delete_if_empty()
+    assert folder.kind() is None
+    assert pa.io_thread_count() == threads
+
+
+class Interrupted:
+    """A client whose uploads stop half-way."""
+
+    def __init__(self, client, error):
+        self.client, self.error = client, error
+
+    def __getattr__(self, name):
+        return getattr(self.client, name)
+
+    def open_output_stream(self, key, **options):
+        with self.client.open_output_stream(key, **options) as stream:
+            stream.write(b"ne")
+            raise self.error
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"), [(KeyboardInterrupt(), KeyboardInterrupt), (OSError("ACCESS_DENIED"), RunError)]
+)
+def test_an_interrupted_write_leaves_what_was_there(store, error, raised):
+    folder = Location.parse(store.uri("model"))
+    (folder / "old.json").write(b"old")
+    backend = remote.store_at(folder.root, folder.options)
+    backend._client = Interrupted(backend._client, error)
+    for name in ("old.json", "new.json"):
+        with pytest.raises(raised):
+            (folder / name).write(b"new content")
+    assert store.get("model/old.json") == b"old"
+    assert [entry.name for entry in folder.files()] == ["old.json"]
+
+
+def test_each_retry_is_logged(store, caplog):
+    store.put("a.png", b"pixels")
+    store.failures = 3
+    assert Location.parse(store.uri("a.png")).read() == b"pixels"
+    assert [record.name for record in caplog.records] == ["ssmk_spark.files.retries"] * 3
+    assert "s3://bucket/a.png" in caplog.text
+    assert "dummy" not in caplog.text
+
+
+def test_reads_of_an_open_table_are_retried(store):
+    store.put("t.parquet", table_bytes(pa.table({"a": [1, 2, 3]}), "t.parquet"))
+    part = open_part(Location.parse(store.uri("t.parquet")))
+    assert [batch["a"].to_pylist() for batch in part.batches({"a": "a"}, 2)] == [[1, 2], [3]]
+    with part.location.open() as file:
+        store.failures, store.failing = 2, ".parquet"
+        assert file.read(4) == b"PAR1"
+    assert store.failures == 0
+
+
+def test_a_dead_store_is_asked_only_once_more_until_it_answers(store, monkeypatch):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.1)
+    store.put("a.png", b"pixels")
+    file = Location.parse(store.uri("a.png"))
+    store.failures, store.failing = 1000, ""
+    with pytest.raises(RunError, match="The store failed"):
+        file.read()
+    for operation in (file.kind, file.stat, file.parent.files, lambda: file.write(b"new")):
+        store.requests.clear()
+        with pytest.raises(RunError, match="The store failed"):
+            operation()
+        assert len(store.requests) == 1
+    store.failures = 0
+    assert file.read() == b"pixels"
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 30)
+    store.failures = 2
+    assert file.read() == b"pixels"
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_store_that_refuses_or_never_answers_fails(monkeypatch, listens):
+    monkeypatch.setattr(retries, "TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
+    accepted = []
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:
+            server.listen()
+            threading.Thread(target=lambda: accepted.append(server.accept()[0]), daemon=True).start()
+        with pytest.raises(RunError, match="The store failed"):
+            Location.parse(uri_at(server.getsockname()[1], "a.png")).kind()
+    assert len(accepted) == listens
+    for connection in accepted:
+        connection.close()
