@@ -61,8 +61,10 @@ def _without_results(entries: Sequence[Entry]) -> list[Entry]:
     marks = [mark for entry in entries if OWNED in entry.name and (mark := _MARK.fullmatch(entry.name))]
     ours = tuple(f"{mark['output']}{mark['name']}/" for mark in marks)
     tables = tuple(f"{mark['output']}{mark['name']}/" for mark in marks if mark["name"] in _FOLDERS_OF_TABLES)
-    return [
-        entry
-        for entry in entries
-        if not f"{entry.name}/".startswith(ours) or (entry.name.startswith(tables) and named_as_image(entry.name))
-    ]
+    mark_names = {mark[0] for mark in marks}
+
+    def is_ours(name: str) -> bool:
+        users_image = name.startswith(tables) and named_as_image(name) and name not in mark_names
+        return f"{name}/".startswith(ours) and not users_image
+
+    return [entry for entry in entries if not is_ours(entry.name)]
