@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ssmk_spark.files.tables import csv_bytes
-from ssmk_spark.store.images import named_as_image
+from ssmk_spark.sources.candidate import named_as_image
 
 CALTECH8 = ("brain", "butterfly", "camera", "chair", "lamp", "laptop", "pyramid", "stop_sign")
 CALTECH4 = ("airplanes", "car_side", "Motorbikes", "Faces")

@@ -9,54 +9,61 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.datasets import manifest
+from ssmk_spark.core.settings import Settings
 from ssmk_spark.files.location import Location
-from ssmk_spark.pipeline.dataset import labelled
+from ssmk_spark.pipeline.inputs import open_input
 from ssmk_spark.pipeline.run import open_run
-from ssmk_spark.pipeline.runner import Runner
+from ssmk_spark.pipeline.runner import Runner, tune_own_process
 from ssmk_spark.pipeline.sweep import Trial, sweep
+from ssmk_spark.pipeline.usable import on_usable_images
 from ssmk_spark.spark.runner import SparkRunner
-from ssmk_spark.store.inputs import open_input
+from ssmk_spark.store.manifests import SweepManifest
+from ssmk_spark.store.output import SKIPPED, Results
 from ssmk_spark.store.presets import load_preset, resolve
+
+Variant = Mapping[str, Any]
+"""Values by dotted key. The key `preset` names the preset that they change."""
 
 
 @dataclass(frozen=True)
 class Lab:
-    """Stored stages under `work` are reused, so an interrupted experiment resumes."""
+    """The variants of a sweep share the stages that it stores under `work`."""
 
     work: Path
     runner: Runner
 
     def sweep(
-        self, name: str, rows: Sequence[Sequence[object]], preset: str, variants: Sequence[Mapping[str, Any]]
+        self, name: str, rows: Sequence[Sequence[object]], preset: str, variants: Sequence[Variant]
     ) -> list[Trial]:
-        """rows are (path, label) or (path, label, split). A variant may name its own `preset`."""
+        """rows are (path, label) or (path, label, split). `preset` is for the variants that name none."""
         header = ("path", "label", "split")[: len(rows[0])]
-        source = open_input(manifest(self.work / f"{name}.csv", rows, header))
-        combined = [
-            (v, resolve(v.get("preset", preset), {k: x for k, x in v.items() if k != "preset"})) for v in variants
-        ]
+        settings = load_preset(preset)
+        source = open_input(manifest(self.work / f"{name}.csv", rows, header), settings.input)
+        resolved = [(variant, settings_of(variant, preset)) for variant in variants]
+        results, out = Results.of(SweepManifest, SKIPPED), Location.parse(self.work / name)
         started = time.perf_counter()
-        with open_run(
-            "sweep", load_preset(preset), Location.parse(self.work / name), self.runner, ["skipped.csv"]
-        ) as run:
-            trials = sweep(run, labelled(run, source, None), combined)
+        with open_run(results, settings, out, self.runner) as run:
+            _, trials = on_usable_images(run, source, None, lambda dataset: sweep(run, dataset, resolved))
         print(f"{name}: {len(trials)} settings in {time.perf_counter() - started:.0f} s", flush=True)
         return trials
 
 
+def settings_of(variant: Variant, preset: str) -> Settings:
+    changes = {key: value for key, value in variant.items() if key != "preset"}
+    return resolve(variant.get("preset", preset), changes)
+
+
 @contextmanager
 def lab(work: Path) -> Iterator[Lab]:
+    tune_own_process()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     for module in ("sweep", "evaluation"):
         logging.getLogger(f"ssmk_spark.pipeline.{module}").setLevel(logging.INFO)
     with closing(SparkRunner("ssmk experiments")) as runner:
-        _ = runner.cores  # start Spark now, so that no stage's time includes it
+        runner.start()
         yield Lab(work.resolve(), runner)
 
 
 def seconds(trial: Trial, *stages: str) -> float:
     """Seconds a split in these stages, or in all of them."""
-    return (
-        sum(stage["seconds"] for stage in trial.stages if not stages or stage["name"] in stages)
-        / trial.metrics["splits"]
-    )
+    return sum(stage.seconds for stage in trial.stages if not stages or stage.name in stages) / trial.metrics["splits"]

@@ -4,7 +4,9 @@ import ctypes
 import ctypes.util
 import multiprocessing
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -16,68 +18,75 @@ from threadpoolctl import threadpool_limits
 
 from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.features.sampling import lattice
-from ssmk_spark.kernels.kernel import Kernel
+from ssmk_spark.kernels.parts.strings import StringPart
 from ssmk_spark.kernels.strings.table import Strings
 from ssmk_spark.kernels.strings.totals import powered
 
-Prepared = list[dict[int, tuple[list[str], Array, Array, Array]]]
+_SURROGATES = 0xD800  # code points from here on are no text, so large symbols move above them
+_SHORT_ROW = 100  # below this many columns, one call for all runs beats a call for each
 
 
-def rapidfuzz_prepare(kernel: Kernel, images: Sequence[ImageWords]) -> Prepared:
-    """For each layer and anchor: the distinct tails as text, their counts, and each run's start and image.
+@dataclass(frozen=True)
+class AnchorTexts:
+    """The distinct tails of one anchor as text. counts: (texts,). edges: (runs + 1,). images: (runs,)."""
 
-    The peer gets the product's own fast tables, so that only the matching differs.
-    """
-
-    def by_anchor(table: Strings) -> dict[int, tuple[list[str], Array, Array, Array]]:
-        table, counts, _ = table.distinct()
-        texts = (table.tails.astype(np.uint32) + 0x10000 * (table.tails.max(initial=0) > 0xD000) + 1).astype(np.uint32)
-        texts = texts.view(f"U{table.neighbors}")[:, 0].tolist()
-        anchors, bounds = table.directory
-        edges, counts = np.append(table.starts, len(texts)), counts.astype(np.int32)
-        return {
-            anchor: (
-                texts[edges[a] : edges[b]],
-                counts[edges[a] : edges[b]],
-                edges[a : b + 1] - edges[a],
-                table.images[a:b],
-            )
-            for anchor, a, b in zip(anchors.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False)
-        }
-
-    return [by_anchor(table) for table in kernel.layout.tables(images)]
+    texts: list[str]
+    counts: Array
+    edges: Array
+    images: Array
 
 
-def _directed(scores: Array, row_edges: Array, column_counts: Array, column_edges: Array) -> Array:
+@dataclass(frozen=True)
+class Texts:
+    """Some images as RapidFuzz needs them: for each layer, by anchor."""
+
+    images: int
+    layers: list[dict[int, AnchorTexts]]
+
+
+def rapidfuzz_prepare(part: StringPart, images: Sequence[ImageWords]) -> Texts:
+    """The peer gets the product's own fast tables, so that only the matching differs."""
+    return Texts(len(images), [_by_anchor(table) for table in part.tables(images)])
+
+
+def _by_anchor(table: Strings) -> dict[int, AnchorTexts]:
+    table, counts, _ = table.distinct()
+    first_code = 1 if table.tails.max(initial=0) < _SURROGATES - 1 else 0x10000
+    codes = table.tails.astype(np.uint32) + np.uint32(first_code)
+    texts = codes.view(f"U{table.neighbors}")[:, 0].tolist()
+    edges, counts = np.append(table.starts, len(texts)), counts.astype(np.int32)
+    found = {}
+    for anchor, runs in zip(table.directory[0].tolist(), table.run_slices(), strict=True):
+        strings = slice(edges[runs.start], edges[runs.stop])
+        own_edges = edges[runs.start : runs.stop + 1] - strings.start
+        found[anchor] = AnchorTexts(texts[strings], counts[strings], own_edges, table.images[runs])
+    return found
+
+
+def _directed(scores: Array, rows: AnchorTexts, columns: AnchorTexts) -> Array:
     """From (row strings, column strings) to each column run's sum of best scores in each row run."""
-    if scores.shape[1] < 100:
-        best = np.maximum.reduceat(scores, row_edges[:-1], axis=0)
+    if scores.shape[1] < _SHORT_ROW:
+        best = np.maximum.reduceat(scores, rows.edges[:-1], axis=0)
     else:
-        best = np.array(
-            [scores[a:b].max(axis=0) for a, b in zip(row_edges.tolist(), row_edges[1:].tolist(), strict=False)]
-        )
-    return np.add.reduceat((best + 1) * column_counts, column_edges[:-1], axis=1)
+        best = np.array([scores[start:stop].max(axis=0) for start, stop in pairwise(rows.edges.tolist())])
+    return np.add.reduceat((best + 1) * columns.counts, columns.edges[:-1], axis=1)
 
 
-def rapidfuzz_match(kernel: Kernel, rows: Prepared, columns: Prepared, shape: tuple[int, int]) -> Array:
-    """The unnormalised kernel by RapidFuzz's SIMD Levenshtein, once for each pair of strings in an anchor."""
-    total = np.zeros(shape, np.int64)
-    for own, other in zip(rows, columns, strict=True):
-        for anchor in own.keys() & other.keys():
-            (texts, counts, edges, images), (texts2, counts2, edges2, images2) = own[anchor], other[anchor]
-            scores = cdist(texts, texts2, scorer=Levenshtein.distance, dtype=np.uint8)
-            np.subtract(kernel.layout.neighbors, scores, out=scores)
-            back, there = (
-                _directed(scores, edges, counts2, edges2),
-                _directed(cv2.transpose(scores), edges2, counts, edges),
-            )
-            total[images[:, None], images2] += powered(np.minimum(back, there.T), kernel.settings.power)
+def rapidfuzz_match(part: StringPart, rows: Texts, columns: Texts) -> Array:
+    """The part's integer sums by RapidFuzz's SIMD Levenshtein, once for each pair of strings in an anchor."""
+    total = np.zeros((rows.images, columns.images), np.int64)
+    for row_layer, column_layer in zip(rows.layers, columns.layers, strict=True):
+        for anchor in row_layer.keys() & column_layer.keys():
+            own, other = row_layer[anchor], column_layer[anchor]
+            scores = cdist(own.texts, other.texts, scorer=Levenshtein.distance, dtype=np.uint8)
+            np.subtract(part.layout.neighbors, scores, out=scores)
+            back, there = _directed(scores, own, other), _directed(cv2.transpose(scores), other, own)
+            total[own.images[:, None], other.images] += powered(np.minimum(back, there.T), part.power)
     return total
 
 
-def rapidfuzz_kernel(kernel: Kernel, rows: Sequence[ImageWords], columns: Sequence[ImageWords]) -> Array:
-    prepared = (rapidfuzz_prepare(kernel, side) for side in (rows, columns))
-    return rapidfuzz_match(kernel, *prepared, (len(rows), len(columns)))
+def rapidfuzz_kernel(part: StringPart, rows: Sequence[ImageWords], columns: Sequence[ImageWords]) -> Array:
+    return rapidfuzz_match(part, rapidfuzz_prepare(part, rows), rapidfuzz_prepare(part, columns))
 
 
 def opencv_sift(grey: Array, points: Array, bin_size: float) -> Array:

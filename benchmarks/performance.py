@@ -25,8 +25,7 @@ from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.core.threads import local_cores, one_thread
 from ssmk_spark.core.words import ImageWords
 from ssmk_spark.features.sampling import lattice
-from ssmk_spark.kernels.kernel import Kernel, as_images
-from ssmk_spark.pipeline.gram import kernel_of
+from ssmk_spark.kernels.kernel import Kernel, as_images, kernel_of
 from ssmk_spark.store.presets import load_preset
 
 PAGE = "performance.md"

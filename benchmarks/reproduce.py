@@ -19,7 +19,7 @@ from benchmarks import datasets
 from benchmarks.experiments import Lab, lab, seconds
 from benchmarks.pages import DOCS, difference, fill, spread, table
 from ssmk_spark.core.settings import SamplingSettings
-from ssmk_spark.features.decode import Pixels
+from ssmk_spark.features.decoding.pixels import Pixels
 from ssmk_spark.features.sampling import scatter
 from ssmk_spark.learning.scores import paired_difference
 from ssmk_spark.pipeline.sweep import Trial, smallest_budgets

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets, peers
-from ssmk_spark.core.settings import KernelSettings
-from ssmk_spark.kernels.kernel import Kernel, as_images
+from ssmk_spark.kernels.kernel import as_images
+from ssmk_spark.kernels.parts.strings import StringPart
+from ssmk_spark.kernels.strings.table import Layout
 from tests.helpers import defined_matrix, random_grids
 
 
@@ -26,7 +27,5 @@ def test_data_sets_as_their_publishers_lay_them_out(tmp_path):
 @pytest.mark.parametrize("neighbors", [4, 8])
 def test_the_peer_computes_the_same_kernel(neighbors):
     grids = random_grids(np.random.default_rng(0), 30, 3)
-    kernel, images = Kernel(KernelSettings(neighbors=neighbors, normalize=False)), as_images(grids)
-    assert np.array_equal(
-        peers.rapidfuzz_kernel(kernel, images[:5], images), defined_matrix(grids[:5], grids, neighbors)
-    )
+    part, images = StringPart(Layout(neighbors), power=1), as_images(grids)
+    assert np.array_equal(peers.rapidfuzz_kernel(part, images[:5], images), defined_matrix(grids[:5], grids, neighbors))
