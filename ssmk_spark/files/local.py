@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import Any
@@ -27,12 +27,17 @@ class LocalDisk:
         return _entry(os.path.basename(path), _status(path))
 
     def read(self, path: str, limit: int | None) -> bytes:
-        with _explained("read", path), open(path, "rb") as file:
-            return file.read(limit)
+        try:
+            with open(path, "rb") as file:
+                return file.read(limit)
+        except OSError as error:
+            raise _failure(error, "read", path) from None
 
     def open(self, path: str) -> Any:
-        with _explained("read", path):
+        try:
             return pa.OSFile(os.fsencode(path))
+        except OSError as error:
+            raise _failure(error, "read", path) from None
 
     def write(self, path: str, data: bytes, atomic: bool) -> None:
         """A rename costs next to nothing, so every write is atomic."""
@@ -65,26 +70,25 @@ class LocalDisk:
         return sorted(_walk(path, "", skip, ()))
 
 
-@contextmanager
-def _explained(action: str, path: str) -> Iterator[None]:
+def _failure(error: OSError, action: str, path: str) -> Exception:
     """Tell a missing file from a forbidden one, and both from a failing disk."""
-    try:
-        yield
-    except PermissionError:
-        raise AccessError(f"Cannot {action} {path}: permission denied.") from None
-    except OSError as error:
-        if error.errno in _NO_SUCH_FILE:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
-        raise RunError(f"Cannot {action} {path}: {error.strerror or error}.") from None
+    if error.errno in _NO_SUCH_FILE:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    if isinstance(error, PermissionError):
+        return AccessError(f"Cannot {action} {path}: permission denied.")
+    return RunError(f"Cannot {action} {path}: {error.strerror or error}.")
 
 
 def _status(path: str) -> os.stat_result | None:
     """None where nothing is there."""
     try:
-        with _explained("examine", path):
-            return None if "\0" in path else os.stat(path)
-    except FileNotFoundError:
+        return os.stat(path)
+    except ValueError:  # a name that no file can have, such as one with a null byte
         return None
+    except OSError as error:
+        if error.errno in _NO_SUCH_FILE:
+            return None
+        raise _failure(error, "examine", path) from None
 
 
 def _entry(name: str, status: os.stat_result | None) -> Entry:
@@ -100,10 +104,11 @@ def _walk(folder: str, prefix: str, skip: Callable[[str], bool], above: tuple[st
     if real in above:
         return
     try:
-        with _explained("list", folder):
-            names = os.listdir(folder)
-    except FileNotFoundError:
-        return
+        names = os.listdir(folder)
+    except OSError as error:
+        if error.errno in _NO_SUCH_FILE:
+            return
+        raise _failure(error, "list", folder) from None
     for name in names:
         if skip(name):
             continue

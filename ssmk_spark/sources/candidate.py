@@ -1,6 +1,5 @@
 """An input whose kind is not yet known, and what the kinds ask about it. Each answer is fetched once."""
 
-import posixpath
 import re
 import time
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from ssmk_spark.files.owned import OWNED
 from ssmk_spark.sources.readers import HEAD_BYTES
 
 _IMAGE_SUFFIX = re.compile(
-    r"\.(jpe?g|jpe|jfif|png|gif|bmp|tiff?|webp|avif|jp2|j2k|jpx|p[bgpn]m|hei[cf]|jxl)", re.IGNORECASE
+    r"\.(jpe?g|jpe|jfif|png|gif|bmp|tiff?|webp|avif|jp2|j2k|jpx|p[bgpn]m|hei[cf]|jxl)$", re.IGNORECASE
 )
 _MARK = re.compile(rf"(?P<output>(.*/)?){OWNED}/(?P<name>[^/]+)", re.DOTALL)
 _FOLDERS_OF_TABLES = ("grids", "store")
@@ -20,7 +19,7 @@ _FOLDERS_OF_TABLES = ("grids", "store")
 
 
 def named_as_image(name: str) -> bool:
-    return _IMAGE_SUFFIX.fullmatch(posixpath.splitext(name)[1]) is not None
+    return _IMAGE_SUFFIX.search(name) is not None
 
 
 class Candidate:

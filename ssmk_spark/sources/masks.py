@@ -1,6 +1,5 @@
 """Noticing segmentation masks among photos, where they would be learned and scored as photos."""
 
-import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -53,12 +52,12 @@ def _families(images: Sequence[Item]) -> list[list[_Picture]]:
     families: dict[tuple[str, str], list[_Picture]] = defaultdict(list)
     for item in images:
         folder, _, name = item.id.rpartition("/")
-        stem, suffix = posixpath.splitext(name)
+        stem, dot, ending = name.rpartition(".")
         if folder not in folders:
             folders[folder] = _bare_folder(folder)
         bare_folder, folder_glob = folders[folder]
         bare_stem, stem_glob = _bare_stem(stem)
-        families[bare_folder, bare_stem].append(_Picture(item, suffix, folder_glob or stem_glob))
+        families[bare_folder, bare_stem].append(_Picture(item, dot + ending, folder_glob or stem_glob))
     return [family for family in families.values() if len(family) > 1]
 
 

@@ -26,7 +26,10 @@ class Selection:
         self.exclusions = {glob: _compile_glob(glob) for glob in settings.exclude}
 
     def excludes(self, identifier: str) -> bool:
-        return any(pattern.search(_plain(identifier)) for pattern in self.exclusions.values())
+        if not self.exclusions:
+            return False
+        path = _plain(identifier)
+        return any(pattern.search(path) for pattern in self.exclusions.values())
 
     def relabel(self, item: Item) -> Item:
         """Under a label pattern, an id that does not match has no label."""
