@@ -21,7 +21,7 @@ from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.files.location import PathLike
 from ssmk_spark.kernels.kernel import Kernel, as_images, kernel_of
-from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.model.decisions import Decisions, required
 from ssmk_spark.model.describing import cannot_be_read, iter_word_grids
 from ssmk_spark.model.model import Model, load_model
 from ssmk_spark.model.predictor import Predictor
@@ -135,8 +135,8 @@ class SSMKClassifier(ClassifierMixin, _Estimator):
 
     def _decide(self, X: Iterable[Any]) -> Decisions:
         check_is_fitted(self)
-        parts = self._in_parts(partial(Predictor.decide_items, self.model_.predictor), items_of(X))
-        return Decisions.joined(self.model_.classes, parts)
+        decide = partial(Predictor.decide_items, self.model_.predictor)
+        return Decisions.joined(self._in_parts(decide, items_of(X)) or [decide([])])
 
     @property
     def _columns(self) -> Array:
@@ -151,6 +151,10 @@ class SSMKClassifier(ClassifierMixin, _Estimator):
     def predict(self, X: Iterable[Any]) -> Array:
         winners = self._decide(X).winners
         return self.classes_[np.argsort(self._columns)[winners]]
+
+    def predict_proba(self, X: Iterable[Any]) -> Array:
+        """(images, classes), in the order of `classes_`."""
+        return required(self._decide(X).probabilities)[:, self._columns]
 
     def save(self, path: PathLike) -> None:
         """Write a model folder for the commands. Its labels are text."""

@@ -11,15 +11,23 @@ from ssmk_spark.cli.command import Summary, command
 @command()
 @click.argument("model")
 @click.argument("images")
-@options.out("FILE", "A .csv or .parquet file: path, label, score, error.")
+@click.option(
+    "--top",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    metavar="K",
+    help="Classes an image. The runners-up are label_2, probability_2 and so on.",
+)
+@options.out("FILE", "A .csv or .parquet file: path, label, score, error, probability, novelty.")
 @options.blocks
 @options.batch
-def predict(model: str, images: str, out: str, **shared: Any) -> Summary:
+def predict(model: str, images: str, out: str, top: int, **shared: Any) -> Summary:
     """Label images with a model."""
     from ssmk_spark.cli.asking import ask
     from ssmk_spark.pipeline.questions import Labels
 
-    return ask(Labels, 1, model, images, out, shared, "Predictions")
+    return ask(Labels, top, model, images, out, shared, "Predictions")
 
 
 @command()

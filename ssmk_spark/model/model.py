@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.location import Location, PathLike
 from ssmk_spark.kernels.kernel import kernel_of
-from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.model.decisions import Decisions, check_top, required
 from ssmk_spark.model.describing import iter_batches
 from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.predictor import Predictor
@@ -67,13 +66,30 @@ class Model:
         """The label of each image. An unreadable one raises an InputError that names it."""
         return self.decide(images).labels
 
+    def predict_proba(self, images: Iterable[Any]) -> Array:
+        """Each class's probability, (images, classes), if the image belongs to one of them."""
+        return required(self.decide(images).probabilities)
+
+    def novelty(self, images: Iterable[Any]) -> Array:
+        """For each image, the share of held-out training images that are more familiar to the model."""
+        return required(self.decide(images).novelty)
+
+    def predict_top(self, images: Iterable[Any], top: int = 3) -> list[list[tuple[str, float]]]:
+        """For each image, the labels and probabilities of its `top` likeliest classes, best first."""
+        check_top(top)
+        numbers, probabilities = self.decide(images).ranked(top)
+        return [
+            [(self.classes[number], probability) for number, probability in zip(*ranking, strict=True)]
+            for ranking in zip(numbers.tolist(), required(probabilities).tolist(), strict=True)
+        ]
+
     def decide(self, images: Iterable[Any]) -> Decisions:
+        """Labels, probabilities and novelty together, for the cost of one."""
         return self.predictor.decide_items(items_of(images))
 
     def similar(self, images: Iterable[Any], top: int = 5) -> list[list[tuple[str, float]]]:
         """For each image, the ids and scores of its `top` nearest training images, best first."""
-        if top < 1:
-            raise InputError(f"top must be at least 1, not {top}.")
+        check_top(top)
         matches = []
         with one_thread():
             for batch in iter_batches(self.predictor.vocabulary, items_of(images)):
@@ -101,6 +117,11 @@ class Model:
         if predictor.prepared is not None:
             prepared = key_of("prepared", self.key)
             _put_arrays(store, Kind.PREPARED, prepared, predictor.prepared)
+        confidence = None
+        if predictor.confidence is not None:
+            arrays = predictor.confidence.arrays()
+            confidence = arrays_key(arrays)
+            _put_arrays(store, Kind.WEIGHTS, confidence, arrays)
         training = self.training.copied_to(store).save(store)
         manifest = ModelManifest(
             settings=self.settings,
@@ -114,6 +135,7 @@ class Model:
             training=training,
             references=training if self.exact else predictor.references.copied_to(store).save(store),
             prepared=prepared,
+            confidence=confidence,
         )
         output.commit(manifest)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.memory import TaskMemory
 from ssmk_spark.core.settings import Settings
@@ -14,6 +16,7 @@ from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.kernels.kernel import Kernel, WeightedSum, kernel_of
 from ssmk_spark.learning.weights import SvmWeights
+from ssmk_spark.model.confidence import Confidence
 from ssmk_spark.model.decisions import Decisions
 from ssmk_spark.model.describing import iter_batches
 from ssmk_spark.model.gallery import Gallery
@@ -38,6 +41,7 @@ class Predictor:
     references: all training images, or the landmarks
     prepared:   the arrays of a `WeightedSum`, which answers without visiting each reference
     resident:   whether references stay prepared between calls, where there is no such sum
+    confidence: None for a model of format 1
     """
 
     settings: Settings
@@ -47,11 +51,15 @@ class Predictor:
     references: Collection
     prepared: Mapping[str, Array] | None = None
     resident: bool = False
+    confidence: Confidence | None = None
 
     @classmethod
     def load(cls, store: Store, manifest: ModelManifest) -> "Predictor":
         """All but the references' shards, which are read when they are needed."""
         weights, _ = read_arrays(store.path(Kind.WEIGHTS, manifest.machine))
+        confidence = None
+        if manifest.confidence:
+            confidence = Confidence.from_arrays(read_arrays(store.path(Kind.WEIGHTS, manifest.confidence))[0])
         return cls(
             manifest.settings,
             FittedVocabulary.load(store, manifest.vocabulary) if manifest.vocabulary else None,
@@ -59,6 +67,7 @@ class Predictor:
             SvmWeights(weights["weights"], weights["bias"], manifest.c),
             Collection.load(store, manifest.references),
             read_arrays(store.path(Kind.PREPARED, manifest.prepared))[0] if manifest.prepared else None,
+            confidence=confidence,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,13 +107,19 @@ class Predictor:
     def decide(self, images: Sequence[ImageWords]) -> Decisions:
         if self.prepared is None:
             return self.decide_rows(self.gallery.rows(images))
-        return Decisions(self.classes, self._weighted_sum.values(images) + self.svm.bias)
+        return self._decisions(self._weighted_sum.values(images) + self.svm.bias)
 
     def decide_items(self, items: Sequence[Item]) -> Decisions:
         """An unreadable image raises an InputError that names it."""
         with one_thread():
-            return Decisions.joined(self.classes, list(map(self.decide, iter_batches(self.vocabulary, items))))
+            parts = [self.decide(batch) for batch in iter_batches(self.vocabulary, items)]
+        return Decisions.joined(parts) if parts else self.decide_rows(np.empty((0, len(self.references))))
 
     def decide_rows(self, rows: Array) -> Decisions:
         """From kernel values, (images, references)."""
-        return Decisions(self.classes, self.svm.decide(rows))
+        return self._decisions(self.svm.decide(rows))
+
+    def _decisions(self, values: Array) -> Decisions:
+        if self.confidence is None:
+            return Decisions(self.classes, values)
+        return Decisions(self.classes, values, self.confidence.probabilities(values), self.confidence.novelty(values))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.files.location import Location
 from ssmk_spark.learning.neighbours import top
-from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.model.decisions import Decisions, rank_suffixes
 from ssmk_spark.model.model import Model
 from ssmk_spark.model.predictor import Predictor
 from ssmk_spark.store.collections import Collection
@@ -84,7 +84,7 @@ class Question(ABC):
 
 
 class Labels(Question):
-    """Each image's class."""
+    """Each image's `count` likeliest classes."""
 
     command, stage = "predict", "Predict"
     first_columns = ("path", "label", "score", "error")
@@ -103,14 +103,32 @@ class Labels(Question):
         return self._replies(self.predictor.decide_rows(rows))
 
     def _replies(self, decisions: Decisions) -> Replies:
-        return {"winner": decisions.winners, "score": decisions.scores}
+        numbers, probabilities = decisions.ranked(self.count)
+        replies = {"classes": numbers, "score": decisions.scores}
+        if probabilities is None or decisions.novelty is None:
+            return replies
+        return {**replies, "probabilities": probabilities, "novelty": decisions.novelty}
+
+    @property
+    def _suffixes(self) -> list[str]:
+        return rank_suffixes(self.count, self.manifest.classes)
 
     def schema(self) -> pa.Schema:
-        return pa.schema({"path": pa.string(), "label": pa.string(), "score": pa.float64(), "error": pa.string()})
+        text, number = pa.string(), pa.float64()
+        kinds = {"path": text, "label": text, "score": number, "error": text, "probability": number, "novelty": number}
+        for suffix in self._suffixes[1:]:
+            kinds |= {f"label{suffix}": text, f"probability{suffix}": number}
+        return pa.schema(kinds)
 
     def columns(self, ids: Sequence[str], replies: Replies) -> dict[str, Any]:
-        labels = [self.manifest.classes[winner] for winner in replies["winner"].tolist()]
-        return {"path": ids, "label": labels, "score": replies["score"]}
+        columns = {"path": ids, "score": replies["score"]}
+        for suffix, numbers in zip(self._suffixes, replies["classes"].T.tolist(), strict=True):
+            columns[f"label{suffix}"] = [self.manifest.classes[number] for number in numbers]
+        if "probabilities" in replies:
+            columns["novelty"] = replies["novelty"]
+            for suffix, probabilities in zip(self._suffixes, replies["probabilities"].T, strict=True):
+                columns[f"probability{suffix}"] = probabilities
+        return columns
 
 
 class Neighbours(Question):

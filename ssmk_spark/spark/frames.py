@@ -1,6 +1,6 @@
 """Word grids and predictions for a DataFrame, in the caller's own SparkSession and with its settings."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -13,6 +13,7 @@ from ssmk_spark.features.decoding import Content
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.files.location import PathLike
 from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.model.decisions import Decisions, rank_suffixes
 from ssmk_spark.model.describing import BATCH_IMAGES, try_open
 from ssmk_spark.model.model import Model, load_model
 from ssmk_spark.model.predictor import Predictor
@@ -36,7 +37,13 @@ _GRID_COLUMNS = {
     "provenance": "string",
     "vocabulary_saw": "boolean",
 }
-_PREDICTION_COLUMNS = {"prediction": "string", "score": "double", "error": "string"}
+_PREDICTION_COLUMNS = {
+    "prediction": "string",
+    "score": "double",
+    "error": "string",
+    "probability": "double",
+    "novelty": "double",
+}
 
 Cells = tuple[Any, ...]
 
@@ -113,15 +120,42 @@ def word_grids_frame(frame: Any, vocabulary: PathLike, column: str | None = None
     return _transformed(frame, column, origin.fitted.vocabulary, _GRID_COLUMNS, partial(_grid_rows, note))
 
 
-def _prediction_rows(predictor: Predictor, rows: Iterator[_Row]) -> Iterator[Cells]:
+def _prediction_columns(suffixes: Sequence[str]) -> dict[str, str]:
+    columns = dict(_PREDICTION_COLUMNS)
+    for suffix in suffixes[1:]:
+        columns |= {f"prediction{suffix}": "string", f"probability{suffix}": "double"}
+    return columns
+
+
+def _iter_answers(decisions: Decisions, suffixes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Each image's cells, by column."""
+    numbers, probabilities = decisions.ranked(len(suffixes))
+    for image, score in enumerate(decisions.scores.tolist()):
+        answer = {"score": score}
+        if decisions.novelty is not None:
+            answer["novelty"] = float(decisions.novelty[image])
+        for rank, suffix in enumerate(suffixes):
+            answer[f"prediction{suffix}"] = decisions.classes[numbers[image, rank]]
+            if probabilities is not None:
+                answer[f"probability{suffix}"] = float(probabilities[image, rank])
+        yield answer
+
+
+def _prediction_rows(predictor: Predictor, suffixes: Sequence[str], rows: Iterator[_Row]) -> Iterator[Cells]:
+    columns = _prediction_columns(suffixes)
     while batch := list(islice(rows, BATCH_IMAGES)):
-        decisions = predictor.decide([row.words for row in batch if row.words is not None])
-        answers = zip(decisions.labels.tolist(), decisions.scores.tolist(), strict=True)
+        answers = _iter_answers(predictor.decide([row.words for row in batch if row.words is not None]), suffixes)
         for row in batch:
-            yield (*row.cells, *((None, None) if row.words is None else next(answers)), row.error)
+            answer = {"error": row.error} if row.words is None else next(answers)
+            yield (*row.cells, *map(answer.get, columns))
 
 
-def predict_frame(frame: Any, model: Model | PathLike, column: str | None = None) -> Any:
-    """Add `prediction`, `score` and `error`. column is as for `word_grids_frame`."""
+def predict_frame(frame: Any, model: Model | PathLike, column: str | None = None, *, top: int = 1) -> Any:
+    """Add `prediction`, `score`, `error`, `probability` and `novelty`. column is as for `word_grids_frame`.
+
+    With `top` above 1, the runners-up follow as `prediction_2`, `probability_2` and so on.
+    """
     predictor = replace((model if isinstance(model, Model) else load_model(model)).predictor, resident=False)
-    return _transformed(frame, column, predictor.vocabulary, _PREDICTION_COLUMNS, partial(_prediction_rows, predictor))
+    suffixes = rank_suffixes(top, predictor.classes)
+    finish = partial(_prediction_rows, predictor, suffixes)
+    return _transformed(frame, column, predictor.vocabulary, _prediction_columns(suffixes), finish)

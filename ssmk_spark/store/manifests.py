@@ -43,7 +43,10 @@ class GramManifest(Manifest):
 
 
 class ModelManifest(Manifest):
-    """machine: the key of the SVM's weights. prepared: that of the tables and strings which answer quickly."""
+    """machine: the key of the SVM's weights. prepared: that of the tables and strings which answer quickly.
+
+    confidence: that of the arrays which give probabilities and novelty.
+    """
 
     command = "train"
     file = "model.json"
@@ -58,6 +61,7 @@ class ModelManifest(Manifest):
     training: str
     references: str
     prepared: str | None = None
+    confidence: str | None = None
 
 
 class EvaluationManifest(Manifest):
