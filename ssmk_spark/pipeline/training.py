@@ -15,6 +15,7 @@ from ssmk_spark.learning.splits import balanced, content_order
 from ssmk_spark.learning.svm import fit_svm
 from ssmk_spark.model.model import Model
 from ssmk_spark.model.predictor import Predictor
+from ssmk_spark.pipeline.confidence import with_confidence
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.gram import compute_blocks, find_blocks
 from ssmk_spark.pipeline.grids import repack
@@ -105,10 +106,11 @@ def fit(run: Run, fitted: FittedVocabulary | None, training: Collection, *querie
         diagonal = matrix[chosen, np.arange(len(chosen))]
         how = (labels, groups, settings.svm, run.driver_threads, stage.reach)
         if count is None:
-            result = fit_svm(matrix, *how, held_out_values=False)
+            result = fit_svm(matrix, *how, held_out_values=True)
         else:
-            result = fit_landmark_svm(matrix, chosen, *how, held_out_values=False)
+            result = fit_landmark_svm(matrix, chosen, *how, held_out_values=True)
     model = Model(Predictor(settings, fitted, classes, result.svm, references), training)
+    model = with_confidence(model, result, blocks, chosen, labels, groups)
     return Training(model, blocks, chosen, diagonal, groups, result.unconverged)
 
 
