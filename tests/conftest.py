@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.helpers import SMALL, SMALL_DEFAULT, ssmk, write_images
+from tests.helpers import SMALL, SMALL_DEFAULT, ssmk, write_bursts, write_images
 
 # No test may reach a real store or look for real credentials.
 os.environ.update(
@@ -48,3 +48,9 @@ def default_grids(images, tmp_path_factory):
     folder = tmp_path_factory.mktemp("default-grids")
     ssmk("grids", images, "--out", folder, *SMALL_DEFAULT)
     return folder
+
+
+@pytest.fixture(scope="session")
+def bursts(tmp_path_factory):
+    """Three classes of ten subjects, each shot three times."""
+    return write_bursts(tmp_path_factory.mktemp("bursts"), 10, 3)

@@ -16,7 +16,7 @@ from ssmk_spark.cli import main
 ROOT = Path(__file__).parents[1]
 CLASSES = ("discs", "squares", "strokes")
 SMALL_SETTINGS = {"vocabulary.size": 24, "vocabulary.samples": 3000, "descriptor.bin_sizes": 8, "evaluate.splits": 2}
-_BATCH = {"demo", "evaluate", "train", "predict", "similar", "grids", "gram", "sweep"}
+_BATCH = {"demo", "evaluate", "train", "predict", "similar", "grids", "gram", "sweep", "score", "audit"}
 
 
 def sets(values):
@@ -24,6 +24,7 @@ def sets(values):
 
 
 SMALL_DEFAULT = sets({"vocabulary.size": 30, "vocabulary.samples": 2000, "descriptor.string_words": 12})
+FAST = ["--preset", "fast", *sets({"evaluate.splits": 3, "vocabulary.samples": 3000})]
 SMALL = ["--preset", "ssmk-paper", *sets(SMALL_SETTINGS)]
 
 
@@ -33,6 +34,13 @@ def ssmk(*arguments, status=0):
     result = CliRunner().invoke(main, words, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
+
+
+def summary(*arguments):
+    """What a command prints to standard output with --json."""
+    result = CliRunner().invoke(main, [*map(str, arguments), "--no-spark", "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
 
 
 def draw(kind, rng, side):
@@ -117,3 +125,17 @@ def defined_matrix(rows, columns, neighbors=4):
     return np.array([[sum(defined_terms(a, b)) for b in columns] for a in rows], np.int64).reshape(
         len(rows), len(columns)
     )
+
+
+def write_bursts(folder, subjects, shots, classes=CLASSES):
+    """Several shots of each subject. Subjects are all drawn alike, so only recognising them can beat chance."""
+    rng = np.random.default_rng(0)
+    for name in classes:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for subject in range(subjects):
+            scene = np.asarray(draw(0, rng, 124))
+            for shot in range(shots):
+                y, x = rng.integers(0, 4, 2)
+                pixels = scene[y : y + 120, x : x + 120] * rng.uniform(0.85, 1)
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{subject}_{shot}.jpg", quality=80)
+    return folder

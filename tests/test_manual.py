@@ -44,7 +44,7 @@ def test_the_references_are_current():
 
 def test_the_shipped_zip_holds_the_presets_and_the_template(tmp_path):
     write_zip(tmp_path / "job.zip")
-    assert "ssmk_spark/report/report.html" in zipfile.ZipFile(tmp_path / "job.zip").namelist()
+    assert "ssmk_spark/report/scores.html" in zipfile.ZipFile(tmp_path / "job.zip").namelist()
     code = "import ssmk_spark.store.presets as s; assert 'job.zip' in s.__file__;"
     code += "print(*filter(s.load_preset, s.preset_names()))"
     found = subprocess.check_output(

@@ -3,6 +3,7 @@
 import click
 
 from ssmk_spark import __version__
+from ssmk_spark.cli.audit import audit
 from ssmk_spark.cli.demo import demo
 from ssmk_spark.cli.evaluate import evaluate
 from ssmk_spark.cli.explain import explain
@@ -10,6 +11,7 @@ from ssmk_spark.cli.gram import gram
 from ssmk_spark.cli.grids import grids
 from ssmk_spark.cli.plan import plan
 from ssmk_spark.cli.queries import predict, similar
+from ssmk_spark.cli.score import score
 from ssmk_spark.cli.settings import settings
 from ssmk_spark.cli.status import status
 from ssmk_spark.cli.sweep import sweep
@@ -17,7 +19,22 @@ from ssmk_spark.cli.train import train
 
 
 @click.group(
-    commands=[demo, evaluate, explain, gram, grids, plan, predict, settings, similar, status, sweep, train],
+    commands=[
+        audit,
+        demo,
+        evaluate,
+        explain,
+        gram,
+        grids,
+        plan,
+        predict,
+        score,
+        settings,
+        similar,
+        status,
+        sweep,
+        train,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="ssmk-spark")

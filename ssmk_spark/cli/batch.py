@@ -66,9 +66,12 @@ def counted(images: int, tally: Tally, listing: Location, classes: int | None = 
         line = f"{classes:,} classes, {line}"
     if tally.skipped:
         line += f" (see {listing})"
+    if tally.excluded:
+        line += f", {tally.excluded:,} left out"
     if tally.ignored:
         line += f", {tally.ignored:,} other files ignored"
-    return Summary([line], {"images": images, "skipped": len(tally.skipped), "ignored": tally.ignored})
+    facts = {"images": images, "skipped": len(tally.skipped), "excluded": tally.excluded, "ignored": tally.ignored}
+    return Summary([line], facts)
 
 
 def settings_used(settings: Settings) -> Summary:

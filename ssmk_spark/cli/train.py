@@ -1,5 +1,6 @@
 """`ssmk train`."""
 
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,11 @@ from ssmk_spark.cli.command import Summary, command
 def train(images: str, out: str, **shared: Any) -> Summary:
     """Train a self-contained model."""
     from ssmk_spark.cli.batch import Batch, counted, settings_used, written
+    from ssmk_spark.cli.figures import near_copy_lines
     from ssmk_spark.files.location import Location
     from ssmk_spark.pipeline import training
     from ssmk_spark.pipeline.inputs import open_input
+    from ssmk_spark.pipeline.near_copies import CopyCounts
     from ssmk_spark.pipeline.usable import on_usable_images
     from ssmk_spark.store.manifests import ModelManifest
     from ssmk_spark.store.output import SKIPPED, Results
@@ -27,6 +30,7 @@ def train(images: str, out: str, **shared: Any) -> Summary:
     source = open_input(images, batch.choices.input)
     settings = source.settings(batch.choices)
     with batch.run(Results.of(ModelManifest, SKIPPED), settings, target) as run:
+        earlier = training.earlier_training(run)
         dataset, trained = on_usable_images(run, source, batch.choices.origin, partial(training.train, run))
         model = trained.model
         model.commit(run.output)
@@ -38,6 +42,18 @@ def train(images: str, out: str, **shared: Any) -> Summary:
     ]
     if trained.unconverged:
         lines.append(training.unconverged_note(trained.unconverged))
+    copies = None if trained.links is None else asdict(CopyCounts.of(model.training.items, trained.links))
+    lines += near_copy_lines(settings, copies, "in one fold")
+    if (
+        earlier
+        and source.images
+        and not batch.vocabulary
+        and (changed := training.few_changes(earlier, model.training))
+    ):
+        lines.append(
+            f"Only {changed:,} images have changed since the last training here, but a new vocabulary meant describing "
+            f"all again. Next time add --vocabulary {target} to keep it, and with it the stored words and blocks."
+        )
     if predictor.fitted is None:
         lines.append("It takes grids and not images, since these grids came without their vocabulary.")
     facts = {
@@ -45,6 +61,7 @@ def train(images: str, out: str, **shared: Any) -> Summary:
         "training_images": len(model.training),
         "landmarks": None if model.exact else len(predictor.references),
         "c": predictor.svm.c,
+        "near_copies": copies,
         "unconverged": trained.unconverged,
     }
     return (

@@ -47,3 +47,21 @@ def paired_difference(first: Sequence[float], second: Sequence[float]) -> tuple[
     """The mean of first - second over the same splits, and its standard error."""
     differences = np.subtract(first, second)
     return float(differences.mean()), deviation(differences) / float(np.sqrt(len(differences)))
+
+
+def review_curve(right: Array, confidence: Array, shares: Sequence[float]) -> list[dict[str, float]]:
+    """For each share of the least confident answers sent to a person: the threshold, and the accuracy of the rest."""
+    ascending, curve = np.sort(confidence), []
+    for share in shares:
+        threshold = ascending[int(share * len(ascending))]
+        kept = confidence >= threshold
+        curve.append(
+            {"reviewed": float(1 - kept.mean()), "threshold": float(threshold), "accuracy": float(right[kept].mean())}
+        )
+    return curve
+
+
+def calibration_error(right: Array, probability: Array) -> float:
+    """The mean gap between the probability of an answer and the share that is right, over ten bins of equal width."""
+    bins = np.minimum(probability * 10, 9).astype(np.int64)
+    return float(np.abs(np.bincount(bins, right - probability)).sum() / len(right))

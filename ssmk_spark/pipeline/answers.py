@@ -6,7 +6,7 @@ survey: each file is read once, by the task that answers it.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -107,7 +107,7 @@ def _answer_images(question: Question, store: Store, items: Sequence[Item]) -> t
             tally.note(item, image)
         else:
             assert not isinstance(content, UnreadableImageError)
-            readable.append(Item(item.id, item.label, item.split, item.group, digest=digest_of(content)))
+            readable.append(replace(item, digest=digest_of(content)))
             words.append(vocabulary.words_of(image))
     answers = _stored(question, store, readable, question.of_words(words)) if words else Answers()
     return answers, readable, tally
@@ -177,7 +177,8 @@ def answer(run: Run, question: Question, targets: Collection, source: Input) -> 
         if question.manifest.vocabulary is None:
             raise takes_only_grids()
         source.announce(run)
-        return _answer_all_images(run, question, targets, source.images)
+        answered = _answer_all_images(run, question, targets, source.images)
+        return replace(answered, tally=replace(answered.tally, excluded=source.excluded))
     dataset = source.dataset(run, None)
     assert dataset.grids is not None
     check_same_words(dataset.grids, targets, (source.location, f"the model {question.folder}"))

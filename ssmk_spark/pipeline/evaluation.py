@@ -1,7 +1,6 @@
 """Train and test on each split, with an SVM and with nearest neighbours."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +8,15 @@ import numpy as np
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning import neighbours
-from ssmk_spark.model.decisions import Decisions
+from ssmk_spark.learning.splits import Split
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.gram import compute_blocks
 from ssmk_spark.pipeline.labels import numbers_among
+from ssmk_spark.pipeline.near_copies import affords_whole_matrix
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.splitting import Plan
-from ssmk_spark.pipeline.training import Training, fit, fits_exactly
+from ssmk_spark.pipeline.splitting import Plan, plan_evaluation
+from ssmk_spark.pipeline.training import Training, fit
 from ssmk_spark.store.collections import Collection
-from ssmk_spark.store.vocabularies import FittedVocabulary
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +28,12 @@ class Outcome:
     """One split. The arrays have an entry for each test image; `nearest` indexes the model's references."""
 
     training: Training
+    split: Split
     test: Collection
     truth: Array
     svm: Array
     scores: Array
+    probability: Array
     k: int
     knn_by_k: dict[int, Array]
     nearest: Array
@@ -42,42 +43,38 @@ class Outcome:
         return self.knn_by_k[self.k]
 
 
-@dataclass(frozen=True)
-class _Sides:
-    fitted: FittedVocabulary | None
-    train: Collection
-    test: Collection
+def plan_and_evaluate(run: Run, dataset: Dataset) -> tuple[Plan, list[Outcome]]:
+    plan = plan_evaluation(run, dataset)
+    return plan, evaluate(run, plan)
 
 
-def evaluate(run: Run, dataset: Dataset, plan: Plan) -> list[Outcome]:
-    outcomes = []
-    for number, sides in enumerate(_iter_sides(run, dataset, plan), 1):
-        outcome = _score(run, fit(run, sides.fitted, sides.train, sides.test), sides.test)
+def evaluate(run: Run, plan: Plan) -> list[Outcome]:
+    dataset, outcomes = _shared_words(run, plan), []
+    # The folds follow the groups that decided the splits. A given split's are found among its training images alone.
+    groups = None if plan.given or plan.links is None else plan.groups
+    for number, split in enumerate(plan.splits, 1):
+        fitted, (train, test) = dataset.words(run, split.train, split.train, split.test)
+        training = fit(run, fitted, train, test, groups=None if groups is None else groups[split.train])
+        outcome = _score(run, training, split, test)
         svm, knn = (100 * np.mean(guesses == outcome.truth) for guesses in (outcome.svm, outcome.knn))
         log.info("Split %d of %d: SVM %.1f%%, KNN %.1f%%", number, len(plan.splits), svm, knn)
         outcomes.append(outcome)
     return outcomes
 
 
-def _iter_sides(run: Run, dataset: Dataset, plan: Plan) -> Iterator[_Sides]:
-    """The words of each split's images. Under one vocabulary they are made once, and so is their Gram matrix."""
-    if len(plan.splits) == 1 or (plan.shared is None and dataset.needs_vocabulary):
-        for split in plan.splits:
-            vocabulary_images = split.train if plan.shared is None else plan.shared
-            fitted, (train, test) = dataset.words(run, vocabulary_images, split.train, split.test)
-            yield _Sides(fitted, train, test)
-        return
-    used = np.unique(np.concatenate([side for split in plan.splits for side in (split.train, split.test)]))
-    fitted, (images,) = dataset.words(run, used[:0] if plan.shared is None else plan.shared, used)
-    if fits_exactly(run.settings, len(used) // 2):
-        compute_blocks(run, images, images)
-    for split in plan.splits:
-        yield _Sides(
-            fitted, images.take(np.searchsorted(used, split.train)), images.take(np.searchsorted(used, split.test))
-        )
+def _shared_words(run: Run, plan: Plan) -> Dataset:
+    """The plan's images, with their words and Gram blocks made once if several splits can share them."""
+    if plan.described:
+        return plan.described
+    if plan.given or not plan.has_one_vocabulary:
+        return plan.dataset
+    described = plan.with_words(run)
+    if described.grids and len(plan.splits) > 1 and affords_whole_matrix(run.settings, len(described.grids)):
+        compute_blocks(run, described.grids, described.grids)
+    return described
 
 
-def _score(run: Run, training: Training, test: Collection) -> Outcome:
+def _score(run: Run, training: Training, split: Split, test: Collection) -> Outcome:
     model, candidates = training.model, run.settings.knn.k
     references = model.predictor.references
     labels = numbers_among(model.classes, model.training.items)
@@ -93,15 +90,16 @@ def _score(run: Run, training: Training, test: Collection) -> Outcome:
             around[members] = neighbours.unrelated_neighbours(rows - handicap, own_groups, reference_groups, depth)
             stage.advance(len(members))
         k = neighbours.choose_k(reference_labels[around], labels, candidates)
-        values, nearest = np.empty((len(test), len(model.classes))), np.empty((len(test), depth), np.int64)
+        svm, nearest = np.empty(len(test), np.int64), np.empty((len(test), depth), np.int64)
+        scores, probability = np.empty((2, len(test)))
         for members, rows in training.blocks.strips(test, references):
-            values[members] = model.predictor.decide_rows(rows).values
+            decisions = model.predictor.decide_rows(rows)
+            assert decisions.probabilities is not None
+            svm[members], scores[members] = decisions.winners, decisions.scores
+            probability[members] = decisions.probabilities.max(axis=1)
             nearest[members] = neighbours.top(rows - handicap, depth)
             stage.advance(len(members))
-    decisions = Decisions(model.classes, values)
     usable = sorted(each for each in {k, *candidates} if each <= depth)
     knn_by_k = {each: neighbours.vote(reference_labels[nearest], each) for each in usable}
     truth = numbers_among(model.classes, test.items)
-    return Outcome(
-        training, test, truth, decisions.winners, decisions.scores, k, knn_by_k, nearest[:, :SHOWN_NEIGHBOURS]
-    )
+    return Outcome(training, split, test, truth, svm, scores, probability, k, knn_by_k, nearest[:, :SHOWN_NEIGHBOURS])

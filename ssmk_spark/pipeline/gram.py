@@ -20,11 +20,15 @@ from ssmk_spark.store.versions import stage_key
 
 @dataclass(frozen=True)
 class StoredBlocks:
-    """The keys of the blocks that some collections need, and of those which are stored whole."""
+    """The keys of the blocks that some collections need, and of those which are stored whole.
+
+    settled: this run has checked or written all of them before.
+    """
 
     blocks: Blocks
     needed: set[str]
     whole: set[str]
+    settled: bool
 
 
 def find_blocks(run: Run, rows: Collection, *columns: Collection) -> StoredBlocks:
@@ -36,10 +40,11 @@ def find_blocks(run: Run, rows: Collection, *columns: Collection) -> StoredBlock
         for key in needed.intersection(store.keys(Kind.BLOCKS, own.kernel_key)):
             homes.setdefault(key, store)
     files = {key: store.path(Kind.BLOCKS, key) for key, store in homes.items()}
+    settled = len(files) == len(needed) and run.whole_files.issuperset(files.values())
     check_files(run, "blocks", list(files.values()))
     whole = {key for key, file in files.items() if file in run.whole_files}
     elsewhere = {key: homes[key] for key in whole if homes[key] is not run.store}
-    return StoredBlocks(Blocks(run.store, own.kernel_key, elsewhere, run.block_cache), needed, whole)
+    return StoredBlocks(Blocks(run.store, own.kernel_key, elsewhere, run.block_cache), needed, whole, settled)
 
 
 def _shards_of(collections: Sequence[Collection]) -> list[Shard]:
@@ -71,6 +76,10 @@ def compute_blocks(run: Run, rows: Collection, *columns: Collection) -> Blocks:
     """Make sure that the blocks of the rows against each of the columns are stored."""
     stored, kernel = find_blocks(run, rows, *columns), kernel_of(run.settings)
     blocks = stored.blocks
+    for key in stored.needed - blocks.elsewhere.keys():
+        run.store.retain(Kind.BLOCKS, key)
+    if stored.settled:
+        return blocks
     with run.task_stage("Gram blocks", "blocks", len(stored.needed), len(stored.whole)) as stage:
         wholes = missing_rectangles(
             rows.shards, _shards_of(columns), lambda *pair: blocks.key(*pair) not in stored.whole
@@ -80,7 +89,5 @@ def compute_blocks(run: Run, rows: Collection, *columns: Collection) -> Blocks:
         # Tasks only write, so they need to know of no stored file.
         work = partial(_compute, kernel, Blocks(Store(run.output.location), blocks.kernel_key))
         stage.map(work, tasks, lambda task: len(task.pairs()))
-    for key in stored.needed - blocks.elsewhere.keys():
-        run.store.retain(Kind.BLOCKS, key)
-        run.whole_files.add(run.store.path(Kind.BLOCKS, key))
+    run.whole_files.update(run.store.path(Kind.BLOCKS, key) for key in stored.needed - stored.whole)
     return blocks

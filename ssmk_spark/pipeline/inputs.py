@@ -46,6 +46,8 @@ class Choices:
 
 class Input(ABC):
     location: Location
+    excluded = 0
+    """How many images were left out on purpose when it was opened."""
 
     @property
     def images(self) -> list[Item] | None:
@@ -85,7 +87,7 @@ class Images(Input):
     usual: Settings | None = None
 
     def __post_init__(self) -> None:
-        self.location = self.source.location
+        self.location, self.excluded = self.source.location, self.source.excluded
 
     @property
     def images(self) -> list[Item]:
@@ -107,7 +109,13 @@ class Images(Input):
         self.announce(run)
         found = survey(run, self.images)
         fitted = given.fitted if given else None
-        return Dataset(found.items, found.tally, found.deep, fitted, fitted.seen if fitted else frozenset())
+        return Dataset(
+            found.items,
+            replace(found.tally, excluded=self.excluded),
+            found.deep,
+            fitted,
+            fitted.seen if fitted else frozenset(),
+        )
 
 
 @dataclass
@@ -138,9 +146,10 @@ class StoredGrids(Input):
         run.block_sources.extend([self.folder.store, *known_grams(self.folder)])
         grids, selection = Collection.load(self.folder.store, self._origin.collection_key), self.selection
         selection.check([item.id for item in grids.items], self.location)
-        grids = grids.take([index for index, item in enumerate(grids.items) if not selection.excludes(item.id)])
-        grids = replace(grids, items=[selection.relabel(item) for item in grids.items])
-        return Dataset(grids.items, fitted=self._origin.fitted, seen=self._origin.fitted.seen, grids=grids)
+        kept = grids.take([index for index, item in enumerate(grids.items) if not selection.excludes(item.id)])
+        kept = replace(kept, items=[selection.relabel(item) for item in kept.items])
+        tally, fitted = Tally(excluded=len(grids) - len(kept)), self._origin.fitted
+        return Dataset(kept.items, tally, fitted=fitted, seen=fitted.seen, grids=kept)
 
     def remember_gram(self, out: Location) -> None:
         remember_gram(self.folder, out)
@@ -208,7 +217,11 @@ class ParquetGrids(Input):
             if self.source.channels == tuple(range(origin.fitted.channels)):
                 fitted = origin.fitted
         return Dataset(
-            grids.items, Tally(sorted(self.source.skipped)), fitted=fitted, seen=frozenset(seen), grids=grids
+            grids.items,
+            Tally(sorted(self.source.skipped), excluded=self.source.excluded),
+            fitted=fitted,
+            seen=frozenset(seen),
+            grids=grids,
         )
 
 

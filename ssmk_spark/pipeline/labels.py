@@ -13,6 +13,15 @@ from ssmk_spark.sources.base import Item
 
 log = logging.getLogger(__name__)
 
+NO_LABEL = "no label: not in a class folder, or an empty cell"
+
+
+def no_labels(where: object) -> InputError:
+    return InputError(
+        f"The images in {where} have no labels. Give a folder with a sub-folder per class, "
+        "a table with a label column, or input.label_pattern for classes in file names."
+    )
+
 
 def class_numbers(items: Sequence[Item]) -> tuple[list[str], Array]:
     """The sorted class names, at least two, and each item's place among them."""
@@ -56,3 +65,18 @@ def training_side(items: Sequence[Item]) -> Array:
             "No image has the split `train`, so there is nothing to learn from. Give --vocabulary, or mark some."
         )
     return np.array(kept)
+
+
+def group_names(items: Sequence[Item], groups: Array) -> list[str | None]:
+    """Each item's leakage group by name: a manifest's own if it has one, and else after its first member.
+
+    An item that is alone has none.
+    """
+    sizes, names = np.bincount(groups), dict[int, str]()
+    for item, group in zip(items, groups.tolist(), strict=True):
+        if item.group:
+            names.setdefault(group, item.group)
+    for item, group in zip(items, groups.tolist(), strict=True):
+        if sizes[group] > 1:
+            names.setdefault(group, f"like {item.id}")
+    return [names.get(group) for group in groups.tolist()]

@@ -8,13 +8,13 @@ from itertools import product
 from typing import Any
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.settings import EvaluateSettings, Settings
 from ssmk_spark.learning.scores import paired_difference
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.evaluation import evaluate
 from ssmk_spark.pipeline.metrics import metrics_of
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.splitting import plan_splits
+from ssmk_spark.pipeline.splitting import first_plan, plan_evaluation
 from ssmk_spark.store.runs import StageReport
 
 log = logging.getLogger(__name__)
@@ -50,16 +50,22 @@ def combinations(varied: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 
 def sweep(run: Run, dataset: Dataset, variants: Sequence[tuple[Mapping[str, Any], Settings]]) -> list[Trial]:
-    # Variants share their splits, so those keep as many images in training as any variant's vocabulary asks for.
-    by_images = sorted((settings for _, settings in variants), key=lambda settings: settings.vocabulary.images)
-    deciding = {(settings.seed, settings.evaluate): settings for settings in by_images}
-    plans = {protocol: plan_splits(settings, dataset) for protocol, settings in deciding.items()}
+    # Variants share their splits. Those are drawn for the first, or for the one whose vocabulary needs most images.
+    deciding: dict[tuple[int, EvaluateSettings], Settings] = {}
+    for _, settings in sorted(variants, key=lambda variant: -variant[1].vocabulary.images):
+        deciding.setdefault((settings.seed, settings.evaluate), settings)
+    for settings in deciding.values():
+        first_plan(settings, dataset)  # refuses before any long work
+    plans = {
+        protocol: replace(plan_evaluation(replace(run, settings=settings), dataset), described=None)
+        for protocol, settings in deciding.items()
+    }
     trials = []
     for number, (values, settings) in enumerate(variants, 1):
         log.info("Combination %d of %d: %s", number, len(variants), label_of(values))
         first = len(run.stages)
-        outcomes = evaluate(replace(run, settings=settings), dataset, plans[settings.seed, settings.evaluate])
-        metrics = metrics_of(dataset, outcomes)
+        plan = plans[settings.seed, settings.evaluate]
+        metrics = metrics_of(dataset, plan, evaluate(replace(run, settings=settings), plan))
         trials.append(Trial(values, metrics, run.stages[first:]))
     return trials
 

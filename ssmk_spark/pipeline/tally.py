@@ -11,10 +11,14 @@ from ssmk_spark.sources.base import Item
 
 @dataclass
 class Tally:
-    """skipped: the id and the reason of each image that cannot be used. ignored: files that are no images."""
+    """skipped:  the id and the reason of each image that cannot be used
+    ignored:  files that are no images
+    excluded: images that were left out on purpose
+    """
 
     skipped: list[tuple[str, str]] = field(default_factory=list)
     ignored: int = 0
+    excluded: int = 0
 
     def note(self, item: Item, error: UnreadableImageError) -> None:
         if isinstance(error, NotAnImageError) and not item.expected:

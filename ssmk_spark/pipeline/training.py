@@ -1,11 +1,12 @@
 """The fitting stage: an exact SVM while its matrix fits the driver, and one on landmarks beyond."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.errors import DamagedFileError, InputError
 from ssmk_spark.core.memory import MEGABYTE, affordable_landmarks, exact_fit_bytes
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import one_thread
@@ -20,12 +21,16 @@ from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.gram import compute_blocks, find_blocks
 from ssmk_spark.pipeline.grids import repack
 from ssmk_spark.pipeline.labels import class_numbers, leakage_groups_of, training_side
+from ssmk_spark.pipeline.near_copies import link_near_copies
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.store.blocks import Blocks
 from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.manifests import ModelManifest
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
 log = logging.getLogger(__name__)
+
+_FEW_CHANGES = 0.25
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Training:
     references:  their indices among the model's training images
     diagonal:    their K(A, A)
     groups:      the leakage group of each training image
+    links:       (pairs, 2), the near-copies among them, if the fit looked for those
     unconverged: how many classes stopped at the solver's cap
     """
 
@@ -43,6 +49,7 @@ class Training:
     references: Array
     diagonal: Array
     groups: Array
+    links: Array | None
     unconverged: int
 
 
@@ -88,11 +95,17 @@ def _compact(run: Run, references: Collection, *others: Collection) -> Collectio
     return references if 2 * len(stored.whole) >= len(stored.needed) else repack(run, references)
 
 
-def fit(run: Run, fitted: FittedVocabulary | None, training: Collection, *queries: Collection) -> Training:
-    """Fit a model. The blocks of any queries against its references are computed in the same stage."""
+def fit(
+    run: Run, fitted: FittedVocabulary | None, training: Collection, *queries: Collection, groups: Array | None = None
+) -> Training:
+    """Fit a model. The blocks of any queries against its references are computed in the same stage.
+
+    `groups` are the training images' leakage groups, if those are known already.
+    """
     settings, items = run.settings, training.items
     # Ordered by content, so that names and folders cannot change the solver's path.
-    training = training.take(sorted(range(len(items)), key=lambda index: (items[index].digest, items[index].label)))
+    order = sorted(range(len(items)), key=lambda index: (items[index].digest, items[index].label))
+    training = training.take(order)
     classes, labels = class_numbers(training.items)
     count = landmark_count(settings, len(training), len(classes))
     chosen, references = np.arange(len(training)), training
@@ -100,7 +113,10 @@ def fit(run: Run, fitted: FittedVocabulary | None, training: Collection, *querie
         chosen = _landmarks(run, training, labels, count)
         references = _compact(run, training.take(chosen), training, *queries)
     blocks = compute_blocks(run, references, training, *queries)
-    groups = leakage_groups_of(training.items)
+    links = None
+    if groups is None and count is None and settings.evaluate.near_copies == "group":
+        links = link_near_copies(run, training)
+    groups = leakage_groups_of(training.items, links) if groups is None else groups[order]
     with run.stage("Fit SVM", "classes", len(classes)) as stage, one_thread():
         matrix = blocks.matrix(training, references, np.float64 if count is None else np.float32)
         diagonal = matrix[chosen, np.arange(len(chosen))]
@@ -111,7 +127,7 @@ def fit(run: Run, fitted: FittedVocabulary | None, training: Collection, *querie
             result = fit_landmark_svm(matrix, chosen, *how, held_out_values=True)
     model = Model(Predictor(settings, fitted, classes, result.svm, references), training)
     model = with_confidence(model, result, blocks, chosen, labels, groups)
-    return Training(model, blocks, chosen, diagonal, groups, result.unconverged)
+    return Training(model, blocks, chosen, diagonal, groups, links, result.unconverged)
 
 
 def train(run: Run, dataset: Dataset) -> Training:
@@ -123,3 +139,16 @@ def train(run: Run, dataset: Dataset) -> Training:
     with run.stage("Prepare model", "images", len(training.references)), one_thread():
         model = replace(training.model, predictor=training.model.predictor.with_tables())
     return replace(training, model=model)
+
+
+def earlier_training(run: Run) -> Collection | None:
+    """The training images of the model that this run will replace."""
+    with suppress(InputError, DamagedFileError):
+        return Collection.load(run.store, run.output.folder.manifest(ModelManifest).training)
+    return None
+
+
+def few_changes(earlier: Collection, now: Collection) -> int:
+    """How many images differ, if they are few and yet the vocabulary is another; else 0."""
+    changed = len({item.digest for item in earlier.items} ^ {item.digest for item in now.items})
+    return changed if changed <= _FEW_CHANGES * len(now) and earlier.words_key != now.words_key else 0

@@ -4,12 +4,14 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.core.errors import RunError
 from ssmk_spark.files.tables import csv_bytes
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.inputs import Input
+from ssmk_spark.pipeline.labels import NO_LABEL, no_labels
 from ssmk_spark.pipeline.rejects import RejectedImagesError
 from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.store.origins import Origin
 from ssmk_spark.store.output import SKIPPED
 
@@ -34,9 +36,7 @@ def on_usable_images(
         dataset = surveyed.without(reasons)
         if labelled:
             dataset = _with_labels(dataset, source)
-        run.output.write(SKIPPED, csv_bytes(("path", "reason"), dataset.tally.skipped))
-        allowed = run.settings.input.max_skipped
-        dataset.tally.check(len(dataset.items), allowed, source.location, run.output.location / SKIPPED)
+        report_skipped(run, len(dataset.items), dataset.tally, source)
         try:
             return dataset, work(dataset)
         except RejectedImagesError as error:
@@ -54,8 +54,11 @@ def on_usable_images(
 def _with_labels(dataset: Dataset, source: Input) -> Dataset:
     unlabelled = [index for index, item in enumerate(dataset.items) if not item.label]
     if dataset.items and len(unlabelled) == len(dataset.items):
-        raise InputError(
-            f"The images in {source.location} have no labels. Give a folder with a sub-folder per class, "
-            "a table with a label column, or input.label_pattern for classes in file names."
-        )
-    return dataset.without(dict.fromkeys(unlabelled, "no label: not in a class folder, or an empty cell"))
+        raise no_labels(source.location)
+    return dataset.without(dict.fromkeys(unlabelled, NO_LABEL))
+
+
+def report_skipped(run: Run, used: int, tally: Tally, source: Input) -> None:
+    """Write skipped.csv, and stop if there are no images or too many were skipped."""
+    run.output.write(SKIPPED, csv_bytes(("path", "reason"), sorted(tally.skipped)))
+    tally.check(used, run.settings.input.max_skipped, source.location, run.output.location / SKIPPED)

@@ -20,7 +20,7 @@ PATCH_SIDE = 32
 
 def data_uri(pixels: Array, kind: str = "jpeg") -> str:
     data = io.BytesIO()
-    Image.fromarray(pixels).save(data, kind, quality=85)
+    Image.fromarray(pixels).save(data, kind, quality=75)
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 

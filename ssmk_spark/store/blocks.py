@@ -11,7 +11,7 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, seal
 from ssmk_spark.store.shards import Shard
 
 
@@ -57,11 +57,22 @@ class Blocks:
             values = values.T
         schema = pa.schema([pa.field("value", pa.from_numpy_dtype(values.dtype), nullable=False)])
         table = pa.Table.from_arrays([arrow_of(values)], schema=schema)
-        write_sealed(self.location(rows, columns), table, {"shape": values.shape}, column_encoding="BYTE_STREAM_SPLIT")
+        location = self.location(rows, columns)
+        # Blocks are many, and only missing ones are written. A part of one would not pass its seal.
+        location.write(
+            seal(location.name, table, {"shape": values.shape}, column_encoding="BYTE_STREAM_SPLIT"), atomic=False
+        )
 
     def read(self, rows: Shard, columns: Shard) -> Array:
         values = self.cache.read(self.location(rows, columns))
         return values.T if rows.own_key > columns.own_key else values
+
+    def diagonal(self, images: Collection) -> Array:
+        """K(A, A) of each image."""
+        diagonal = np.empty(len(images))
+        for shard, members in zip(images.shards, images.members(), strict=True):
+            diagonal[members] = self.read(shard, shard).diagonal()[images.slot[members]]
+        return diagonal
 
     def strips(self, rows: Collection, columns: Collection) -> Iterator[tuple[Array, Array]]:
         """For each shard of the rows, its items' indices and their rows of the matrix."""

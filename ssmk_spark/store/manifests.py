@@ -69,6 +69,16 @@ class EvaluationManifest(Manifest):
     file = "evaluation.json"
 
 
+class ScoreManifest(Manifest):
+    command = "score"
+    file = "score.json"
+
+
+class AuditManifest(Manifest):
+    command = "audit"
+    file = "audit.json"
+
+
 class SweepManifest(Manifest):
     command = "sweep"
     file = "sweep.json"
@@ -77,4 +87,12 @@ class SweepManifest(Manifest):
     smallest_budgets: list[dict[str, Any]]
 
 
-MANIFESTS: tuple[type[Manifest], ...] = (GridsManifest, GramManifest, ModelManifest, EvaluationManifest, SweepManifest)
+MANIFESTS: tuple[type[Manifest], ...] = (
+    GridsManifest,
+    GramManifest,
+    ModelManifest,
+    EvaluationManifest,
+    ScoreManifest,
+    AuditManifest,
+    SweepManifest,
+)

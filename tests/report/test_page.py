@@ -6,9 +6,14 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.helpers import SMALL, read_json, ssmk, write_images
+from tests.helpers import FAST, SMALL, read_json, ssmk, write_images
 
+LINES_OF_A_WORD = """Math.max(...[...document.querySelectorAll("figcaption span")].flatMap(span => [...span.childNodes])
+    .filter(node => node.nodeType == Node.TEXT_NODE)
+    .map(node => { const range = document.createRange(); range.selectNode(node); return range.getClientRects().length }))"""
 HOSTILE = '<b>&"x'
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +54,27 @@ def test_every_part_is_there_and_names_stay_text(browser, tmp_path):
     assert all(page.locator(f"#{part} img").count() for part in ("gram", "words", "points"))
     for part, text in {
         "classes": HOSTILE,
+        "review": "Accuracy of the rest",
         "skipped": "<img src=x",
         "times": "Gram blocks",
         "settings": "vocabulary.size",
     }.items():
         assert text in page.inner_text(f"#{part}")
+
+
+def test_thumbnails_enlarge_and_names_wrap_between_words(browser, tmp_path):
+    images = write_images(tmp_path / "images", 6, classes=["surface_inclusion", "b", "c", "rolled_in_scale"])
+    ssmk("audit", images, "--out", tmp_path / "audit", *FAST)
+    ssmk("train", images, "--out", tmp_path / "model", *SMALL)
+    others = write_images(tmp_path / "others", 6, seed=1, classes=["surface_inclusion", "b", "c", "rolled_in_scale"])
+    ssmk("score", tmp_path / "model", others, "--out", tmp_path / "score")
+    for report in ("audit", "score"):
+        page = opened(browser, tmp_path / report / "report.html")
+        picture = page.locator(".mistake img").first
+        for wider_than, narrower_than in ((0, 200), (1000, 2000), (0, 200)):
+            assert wider_than < picture.bounding_box()["width"] < narrower_than
+            picture.click()
+        assert page.evaluate(LINES_OF_A_WORD) == 1
 
 
 def test_a_hundred_and_two_classes(browser, tmp_path):

@@ -1,0 +1,60 @@
+"""`ssmk audit`."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import click
+
+from ssmk_spark.cli import options
+from ssmk_spark.cli.command import Summary, command
+
+
+@command()
+@click.argument("images")
+@options.out("OUT", "The folder for audit.csv and report.html.")
+@options.learning
+def audit(images: str, out: str, **shared: Any) -> Summary:
+    """Find near-copies, conflicting labels and labels that are likely wrong."""
+    from ssmk_spark.cli.batch import Batch, counted, settings_used, written
+    from ssmk_spark.files.location import Location
+    from ssmk_spark.files.tables import table_bytes
+    from ssmk_spark.pipeline import audit as auditing
+    from ssmk_spark.pipeline.inputs import open_input
+    from ssmk_spark.pipeline.usable import on_usable_images
+    from ssmk_spark.report.audit import render_audit
+    from ssmk_spark.store.manifests import AuditManifest
+    from ssmk_spark.store.output import SKIPPED, Results
+
+    batch, target = Batch(**shared), Location.parse(out)
+    source = open_input(images, batch.choices.input)
+    settings = source.settings(batch.choices)
+    with batch.run(Results.of(AuditManifest, SKIPPED, "audit.csv", "report.html"), settings, target) as run:
+        dataset, found = on_usable_images(
+            run, source, batch.choices.origin, partial(auditing.audit, run), labelled=False
+        )
+        with run.stage("Write report", "files", 2):
+            run.output.write("audit.csv", table_bytes(auditing.audit_table(found), "audit.csv"))
+            run.output.write("report.html", render_audit(source.location.name, found, dataset.tally).encode())
+        run.output.commit(AuditManifest(settings=settings))
+    lines = [f"Near-copies: {found.counts}"]
+    if found.doubts:
+        lines.append(f"Groups whose labels conflict: {len(found.conflicts):,}")
+        lines.append(f"Labels that are likely wrong: {len(found.doubtful):,}")
+    else:
+        lines.append("Labels were not checked, which takes two classes or more.")
+    if found.moved_to_training:
+        lines.append(f"In the table {found.moved_to_training:,} held-out images join their near-copies in training.")
+    facts = {
+        "near_copies": asdict(found.counts),
+        "conflicting_groups": len(found.conflicts),
+        "doubtful_labels": len(found.doubtful),
+        "moved_to_training": found.moved_to_training,
+    }
+    return (
+        counted(len(dataset.items), dataset.tally, target / SKIPPED)
+        + settings_used(settings)
+        + Summary(lines, facts)
+        + written("Manifest", "table", target / "audit.csv")
+        + written("Report", "report", target / "report.html")
+    )

@@ -1,0 +1,46 @@
+"""The lines in which `evaluate` and `score` give their figures."""
+
+from typing import Any
+
+from ssmk_spark.core.settings import Settings
+from ssmk_spark.pipeline.near_copies import CopyCounts
+
+
+def _with_interval(result: dict[str, Any], measure: str) -> str:
+    low, high = result[f"{measure}_interval"]
+    return f"{100 * result[measure]:.2f}% ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def score_lines(metrics: dict[str, Any]) -> list[str]:
+    lines = [
+        f"{name.upper()} accuracy {_with_interval(result, 'accuracy')}, "
+        f"mean class accuracy {_with_interval(result, 'mean_class_accuracy')}"
+        for name, result in metrics["results"].items()
+    ]
+    baseline, svm = metrics["baseline"], metrics["results"]["svm"]
+    lines.append(
+        f"Always naming {baseline['class']} would score {100 * baseline['accuracy']:.2f}% "
+        f"and {100 * baseline['mean_class_accuracy']:.2f}%"
+    )
+    groups = f" in {svm['tested_groups']:,} groups" if svm["tested_groups"] < svm["tested_images"] else ""
+    splits = f", over {metrics['splits']} splits" if metrics["splits"] > 1 else ""
+    lines.append(f"The 95% intervals rest on {svm['tested_images']:,} distinct test images{groups}{splits}")
+    return lines
+
+
+def near_copy_lines(settings: Settings, found: dict[str, Any] | None, kept: str) -> list[str]:
+    if found is None:
+        if settings.evaluate.near_copies == "ignore":
+            return []
+        return ["Near-copies: not looked for among so many images. If there may be any, give a group column."]
+    counts = CopyCounts(found["groups"], found["images"], found["largest"])
+    leaked = found.get("test_images_with_a_copy_in_training")
+    if leaked is None:
+        return [f"Near-copies: {counts}" + (f", each kept {kept}" if counts.groups else "")]
+    line = f"Near-copies: {leaked:,} test images have one in training"
+    if leaked and found["accuracy_without_them"] is not None:
+        line += (
+            f". Without them the SVM's accuracy is {100 * found['accuracy_without_them']:.2f}%, "
+            f"and its mean class accuracy {100 * found['mean_class_accuracy_without_them']:.2f}%"
+        )
+    return [line]

@@ -1,0 +1,83 @@
+"""`ssmk score`."""
+
+from typing import Any
+
+import click
+
+from ssmk_spark.cli import options
+from ssmk_spark.cli.command import Summary, command
+
+_NAMED = 5
+
+
+@command()
+@click.argument("model")
+@click.argument("images")
+@options.out("OUT", "The folder for metrics.json and report.html.")
+@options.batch
+def score(model: str, images: str, out: str, **shared: Any) -> Summary:
+    """Check a stored model on labelled images."""
+    from ssmk_spark.cli.asking import open_question
+    from ssmk_spark.cli.batch import Batch, counted, settings_used, written
+    from ssmk_spark.cli.figures import score_lines
+    from ssmk_spark.files.location import Location
+    from ssmk_spark.files.tables import table_bytes
+    from ssmk_spark.model.model import Model
+    from ssmk_spark.pipeline import scoring
+    from ssmk_spark.pipeline.answers import answer, is_small
+    from ssmk_spark.pipeline.inputs import open_input
+    from ssmk_spark.pipeline.labels import no_labels
+    from ssmk_spark.pipeline.usable import report_skipped
+    from ssmk_spark.report.scores import render_score
+    from ssmk_spark.store.layout import Store
+    from ssmk_spark.store.manifests import ScoreManifest
+    from ssmk_spark.store.output import SKIPPED, Results
+    from ssmk_spark.store.records import json_bytes
+
+    batch, target = Batch(**shared), Location.parse(out)
+    question = open_question(scoring.LabelsToScore, 1, model, batch)
+    settings, references = question.manifest.settings, question.targets()
+    source = open_input(images, settings.input)
+    if source.images and not any(item.label for item in source.images):
+        raise no_labels(source.location)
+    results = Results.of(ScoreManifest, SKIPPED, "metrics.json", "report.html", "predictions.csv")
+    with batch.run(results, settings, target, is_small(question, references, source.likely_size)) as run:
+        answered = answer(run, question, references, source)
+        if not answered.items:
+            report_skipped(run, 0, answered.tally, source)
+        opened = Model.open(Store(question.folder), question.manifest)
+        scored = scoring.score(opened, answered, source.location)
+        report_skipped(run, len(scored.items), scored.tally, source)
+        metrics = scoring.score_metrics(opened, scored)
+        notes = _caveats(metrics)
+        with run.stage("Write report", "files", 3):
+            run.output.write("predictions.csv", table_bytes(scoring.score_table(scored), "predictions.csv"))
+            run.output.write(
+                "report.html", render_score(source.location.name, notes, run, opened, scored, metrics).encode()
+            )
+            run.output.write("metrics.json", json_bytes(metrics))
+        run.output.commit(ScoreManifest(settings=settings))
+    return (
+        counted(len(scored.items), scored.tally, target / SKIPPED)
+        + settings_used(settings)
+        + Summary([*notes, *score_lines(metrics)], metrics)
+        + written("Metrics", "metrics", target / "metrics.json")
+        + written("Report", "report", target / "report.html")
+    )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+
+
+def _caveats(metrics: dict[str, Any]) -> list[str]:
+    lines, trained = [], metrics["trained_on"]
+    if len(trained) == metrics["images"]:
+        lines.append("The model was trained on all of these images, so the figures say nothing of new ones.")
+    elif trained:
+        lines.append(f"Left out, since the model was trained on them: {_some(trained)}")
+    if metrics["unseen_classes"]:
+        lines.append(
+            f"Classes that the model never saw, whose images count as wrong: {_some(metrics['unseen_classes'])}"
+        )
+    return lines

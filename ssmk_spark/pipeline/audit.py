@@ -1,0 +1,157 @@
+"""Looking for near-copies and wrong labels in a set of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.recipe import Recipe
+from ssmk_spark.learning.doubt import doubt_labels
+from ssmk_spark.learning.neighbours import unrelated_neighbours
+from ssmk_spark.learning.svm import fit_svm
+from ssmk_spark.pipeline.dataset import Dataset
+from ssmk_spark.pipeline.evaluation import SHOWN_NEIGHBOURS
+from ssmk_spark.pipeline.gram import compute_blocks
+from ssmk_spark.pipeline.labels import class_numbers, group_names, leakage_groups_of
+from ssmk_spark.pipeline.near_copies import CopyCounts, copy_groups, link_near_copies
+from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.training import fits_exactly
+from ssmk_spark.sources.base import Item
+from ssmk_spark.store.collections import Collection
+
+SHOWN_DOUBTS = 48
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """`likeliest` is the class that the other images suggest: the given one unless the doubt is above 0.5."""
+
+    doubt: float
+    likeliest: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    """links:    (pairs, 2), the near-copies
+    doubts:   by the index of each image that could be judged
+    nearest:  for the most doubtful ones, the indices of the images that are most like them
+    """
+
+    items: Sequence[Item]
+    links: Array
+    doubts: dict[int, Doubt]
+    nearest: dict[int, list[int]]
+    recipe: Recipe | None
+
+    @cached_property
+    def counts(self) -> CopyCounts:
+        return CopyCounts.of(self.items, self.links)
+
+    @cached_property
+    def copies(self) -> list[list[int]]:
+        """The members of each group of near-copies, the largest first."""
+        members: dict[int, list[int]] = {}
+        for index, group in enumerate(copy_groups(self.items, self.links).tolist()):
+            members.setdefault(group, []).append(index)
+        return sorted((group for group in members.values() if len(group) > 1), key=len, reverse=True)
+
+    def labels_of(self, members: Sequence[int]) -> list[str]:
+        return sorted({label for index in members if (label := self.items[index].label)})
+
+    @cached_property
+    def conflicts(self) -> list[list[int]]:
+        """The groups of near-copies that have more than one label."""
+        return [members for members in self.copies if len(self.labels_of(members)) > 1]
+
+    @cached_property
+    def doubtful(self) -> list[int]:
+        """The images whose label is likely wrong, the most doubtful first."""
+        return sorted(filter(self.suggestion, self.doubts), key=lambda index: -self.doubts[index].doubt)
+
+    def suggestion(self, index: int) -> str | None:
+        found = self.doubts.get(index)
+        return found.likeliest if found and found.likeliest != self.items[index].label else None
+
+    @cached_property
+    def groups(self) -> Array:
+        """Near-copies, joined with a manifest's own groups."""
+        return leakage_groups_of(self.items, self.links)
+
+    @cached_property
+    def splits(self) -> list[str | None]:
+        """The given split, in which a group that has any training image trains as a whole."""
+        trains = np.isin(self.groups, self.groups[[item.split == "train" for item in self.items]])
+        return ["train" if whole else item.split for item, whole in zip(self.items, trains, strict=True)]
+
+    @property
+    def moved_to_training(self) -> int:
+        return sum(split != item.split for split, item in zip(self.splits, self.items, strict=True))
+
+
+def audit(run: Run, dataset: Dataset) -> Audit:
+    if not fits_exactly(run.settings, len(dataset.items)):
+        raise InputError(
+            f"An audit of {len(dataset.items):,} images needs their whole Gram matrix, which does not fit "
+            f"resources.driver_memory_mb={run.settings.resources.driver_memory_mb}. Raise it, or audit a part."
+        )
+    everything = np.arange(len(dataset.items))
+    fitted, (images,) = dataset.words(run, everything, everything)
+    links = link_near_copies(run, images)
+    groups = leakage_groups_of(images.items, links)
+    doubts = _doubts(run, images, groups)
+    shown = sorted(doubts, key=lambda index: -doubts[index].doubt)[:SHOWN_DOUBTS]
+    rows = compute_blocks(run, images, images).matrix(images.take(shown), images, np.float64)
+    nearest = unrelated_neighbours(rows, groups[shown], groups, SHOWN_NEIGHBOURS).tolist() if shown else []
+    return Audit(
+        images.items,
+        links,
+        doubts,
+        dict(zip(shown, nearest, strict=True)),
+        fitted.vocabulary.recipe if fitted else None,
+    )
+
+
+def _doubts(run: Run, images: Collection, groups: Array) -> dict[int, Doubt]:
+    """Each labelled image is judged by an SVM that saw neither it nor its near-copies."""
+    items = images.items
+    labelled = [index for index, item in enumerate(items) if item.label]
+    if len({items[index].label for index in labelled}) < 2:
+        return {}
+    # Ordered by content, so that names and folders cannot change the folds.
+    labelled.sort(key=lambda index: (items[index].digest, items[index].label))
+    judged = images.take(labelled)
+    classes, labels = class_numbers(judged.items)
+    with run.stage("Check labels", "classes", len(classes)) as stage, one_thread():
+        matrix = compute_blocks(run, images, images).matrix(judged, judged, np.float64)
+        how = (labels, groups[labelled], run.settings.svm, run.driver_threads, stage.reach)
+        fit = fit_svm(matrix, *how, choosing_images=len(judged))
+        found = doubt_labels(labels[fit.held_out], fit.held_out_values)
+    return {
+        labelled[place]: Doubt(float(doubt), classes[suggested])
+        for place, doubt, suggested in zip(fit.held_out.tolist(), found.doubt, found.suggested, strict=True)
+    }
+
+
+def audit_table(found: Audit) -> pa.Table:
+    """A manifest, the most doubtful images first. Its paths are absolute, since it lies in another folder."""
+    items, indices = found.items, range(len(found.items))
+    conflicts = {index: ", ".join(found.labels_of(members)) for members in found.conflicts for index in members}
+    text = pa.string()
+    columns = {
+        "path": pa.array([(item.reader and item.reader.address) or item.id for item in items], text),
+        "label": pa.array([item.label for item in items], text),
+        "group": pa.array(group_names(items, found.groups), text),
+        "suggested_label": pa.array(map(found.suggestion, indices), text),
+        "doubt": pa.array(
+            [found.doubts[index].doubt if index in found.doubts else None for index in indices], pa.float64()
+        ),
+        "conflicting_labels": pa.array(map(conflicts.get, indices), text),
+    }
+    if any(found.splits):
+        columns["split"] = pa.array(found.splits, text)
+    return pa.table(columns).sort_by([("doubt", "descending"), ("path", "ascending")])
