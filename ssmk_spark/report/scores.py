@@ -116,7 +116,7 @@ def _render(title: str, notes: Sequence[str], run: Run, findings: Findings, metr
         metrics=metrics,
         confusion_picture=pictures.data_uri(shades, "png") if large else None,
         shares=[] if large else shares.tolist(),
-        hardest_first=_hardest_first(metrics["classes"], confusion),
+        hardest_first=_hardest_first(metrics["results"]["svm"]["by_class"], confusion),
         chart=_review_chart(metrics["results"]["svm"]["review"]),
         wrong=findings.wrong,
         mistakes=mistakes,
@@ -172,15 +172,12 @@ def _words(model: Model) -> dict[str, Any]:
     }
 
 
-def _hardest_first(classes: Sequence[str], confusion: Array) -> list[tuple[str, str]]:
+def _hardest_first(by_class: dict[str, dict[str, Any]], confusion: Array) -> list[tuple[str, str]]:
     """Each tested class, and the other class that it was most often taken for."""
-    tested = np.flatnonzero(confusion.sum(axis=1))
-    mistaken = confusion - np.diag(confusion.diagonal())
-    recall = confusion.diagonal()[tested] / confusion.sum(axis=1)[tested]
-    return [
-        (classes[number], classes[mistaken[number].argmax()] if mistaken[number].any() else "")
-        for number in tested[np.argsort(recall, kind="stable")]
-    ]
+    classes, mistaken = list(by_class), confusion - np.diag(confusion.diagonal())
+    taken_for = {name: classes[row.argmax()] if row.any() else "" for name, row in zip(classes, mistaken, strict=True)}
+    tested = (name for name, scores in by_class.items() if scores["images"])
+    return [(name, taken_for[name]) for name in sorted(tested, key=lambda name: by_class[name]["recall"])]
 
 
 def _review_chart(curve: Sequence[dict[str, float]]) -> dict[str, Any]:
