@@ -6,98 +6,91 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
+from sklearn.model_selection import train_test_split
 
 from benchmarks import datasets
-from benchmarks.experiments import Lab, lab, seconds
-from benchmarks.pages import difference, fill, machine, spread, table
+from benchmarks.experiments import Lab, Variant, lab
+from benchmarks.pages import difference, fill, spread, table
 from ssmk_spark import SSMKClassifier
-from ssmk_spark.pipeline.sweep import Trial
 from ssmk_spark.store.presets import load_preset
 
 PAGE = "accuracy.md"
-HISTOGRAM = {"kernel.name": "intersection"}
+HISTOGRAMS = {"kernel.name": "intersection"}
+COMPARISON = ["With strings", "Histograms alone", "Strings add"]
+PROTOCOL = {"evaluate.one_vocabulary": True, "evaluate.near_copies": "ignore"}
+"""The same for every variant, so that all are scored on the same splits. Published figures ignore near-copies."""
+CALTECH101_RUNS = {15: ("default", "fast"), 30: ("default",)}
+"""The presets for each number of training images a class."""
+CALTECH101_SPLITS = 3
+INVARIANCE_SPLITS = 2
 
-LADDER = [
-    ("`ssmk-paper`", []),
-    (
-        "+ RootSIFT at four bin sizes, step 6",
-        ["descriptor.bin_sizes", "descriptor.root", "descriptor.step", "descriptor.max_side", "descriptor.min_side"],
+LADDER = {
+    "`ssmk-paper`": (),
+    "+ three bin sizes, as RootSIFT that keeps its contrast": (
+        "descriptor.bin_sizes",
+        "descriptor.root",
+        "descriptor.contrast_floor",
+        "descriptor.step",
+        "descriptor.smoothing",
+        "descriptor.halve_from",
+        "descriptor.max_side",
+        "descriptor.min_side",
     ),
-    ("+ a power on each word's term", ["kernel.power"]),
-    ("+ pyramid", ["kernel.pyramid"]),
-    ("+ lowered diagonal", ["svm.diagonal"]),
-    ("+ whitened PCA, 1,000 words", ["descriptor.dimensions", "descriptor.whiten", "vocabulary.size"]),
-    ("+ colour words, which is `default`", ["descriptor.colour_words"]),
-]
+    "+ a pyramid, a power on each term and a lowered diagonal": ("kernel.pyramid", "kernel.power", "svm."),
+    "+ whitened PCA and more words": ("descriptor.dimensions", "descriptor.whiten", "vocabulary."),
+    "+ folded and colour channels": ("descriptor.folded", "descriptor.colour_words"),
+    "+ strings on one layer of few words only, which is `default`": ("descriptor.string_words", "kernel.string_weight"),
+}
+"""How the keys begin that each step takes from the default."""
 
 
-def both_kernels(variants: list[dict]) -> list[dict]:
-    return [each for variant in variants for each in (variant, variant | HISTOGRAM)]
+def ladder() -> dict[str, Variant]:
+    """From `ssmk-paper` to `default`. Each step keeps those before it."""
+    default, steps, prefixes = load_preset("default").flat(), {}, ()
+    for name, more in LADDER.items():
+        prefixes += more
+        taken = {key: value for key, value in default.items() if key.startswith(prefixes)}
+        steps[name] = {"preset": "ssmk-paper", **taken, **PROTOCOL}
+    return steps
 
 
-def beside(strings: Trial, histogram: Trial, measure: str) -> list[str]:
-    first, second = (trial.by_split(measure=measure) for trial in (strings, histogram))
-    return [spread(first), spread(second), difference(first, second)]
-
-
-def small_sets(caltech: Path, msrc: Path) -> dict[str, datasets.Labelled]:
-    return {"caltech8": datasets.caltech(caltech, datasets.CALTECH8), "msrc6": datasets.msrc(msrc, datasets.MSRC6)}
+def compared(
+    bench: Lab, name: str, images: datasets.Labelled, variants: dict[str, Variant], measure: str
+) -> list[list[str]]:
+    """A row for each variant: its score, its score without strings, and their paired difference."""
+    twins = [twin for variant in variants.values() for twin in (variant, {**variant, **HISTOGRAMS})]
+    scores = [trial.by_split(measure=measure) for trial in bench.sweep(name, images, "default", twins)]
+    return [
+        [label, spread(strings), spread(histograms), difference(strings, histograms)]
+        for label, strings, histograms in zip(variants, scores[::2], scores[1::2], strict=True)
+    ]
 
 
 def ingredients(bench: Lab, caltech: Path, msrc: Path) -> None:
-    default, variants, changes = load_preset("default").flat(), [], {}
-    for _, keys in LADDER:
-        variants.append(changes := changes | {key: default[key] for key in keys})
-    assert load_preset("ssmk-paper").updated(changes) == load_preset("default")
-    variants.append({"preset": "fast"})
-    names = [*(name for name, _ in LADDER), "`fast`"]
-    tables = []
-    for name, images in small_sets(caltech, msrc).items():
-        trials = bench.sweep(name, images, "ssmk-paper", both_kernels(variants))
-        rows, making = [], 0.0
-        for label, strings, histogram in zip(names, trials[::2], trials[1::2], strict=True):
-            # A step that changes only the kernel reuses the words of the one before, and so their cost.
-            if any(stage["reused"] < stage["total"] for stage in strings.stages if stage["name"] == "Describe images"):
-                making = seconds(strings) - seconds(strings, "Gram blocks")
-            if any(stage.get("pairs") for stage in strings.stages):
-                matching = [seconds(trial, "Gram blocks") for trial in (strings, histogram)]
-            rows.append(
-                [
-                    label,
-                    *beside(strings, histogram, "accuracy"),
-                    f"{making + matching[0]:.1f}",
-                    f"{making + matching[1]:.1f}",
-                ]
-            )
-        tables.append(table([name, "Strings", "Histograms", "Difference", "Seconds, strings", "histograms"], rows))
-    fill(PAGE, "ingredients", *tables, machine())
+    sets = {"caltech8": datasets.caltech(caltech, datasets.CALTECH8), "msrc6": datasets.msrc(msrc, datasets.MSRC6)}
+    variants = ladder() | {"`fast`": {"preset": "fast", **PROTOCOL}}
+    tables = [
+        table([name, *COMPARISON], compared(bench, name, images, variants, "accuracy")) for name, images in sets.items()
+    ]
+    fill(PAGE, "ingredients", *tables)
 
 
 def caltech101(bench: Lab, caltech: Path, msrc: Path) -> None:
-    images, rows = datasets.caltech(caltech), []
-    tuned = set(sorted({name for _, name in images} - set(datasets.CALTECH8))[::2])
-    for count in (15, 30):
-        sizes = {"evaluate.train_per_class": count, "evaluate.test_per_class": count}
-        presets = ["default", "fast"] if count == 15 else ["default"]
-        trials = bench.sweep(
-            f"caltech101-{count}", images, "default", both_kernels([sizes | {"preset": name} for name in presets])
-        )
-        for name, strings, histogram in zip(presets, trials[::2], trials[1::2], strict=True):
-            confusion = np.array(strings.metrics["results"]["svm"]["confusion"])
-            recall = (confusion.diagonal() / confusion.sum(axis=1))[
-                [label not in tuned for label in strings.metrics["classes"]]
-            ]
-            scores = beside(strings, histogram, "mean_class_accuracy")
-            rows.append([f"`{name}`, {count}", *scores, f"{100 * recall.mean():.1f}", f"{seconds(strings):.0f}"])
-    header = [
-        "Preset, training images a class",
-        "Strings",
-        "Histograms",
-        "Difference",
-        "Strings, untuned classes",
-        "Seconds a split",
-    ]
-    fill(PAGE, "caltech101", table(header, rows))
+    variants = {
+        f"`{preset}`, {count}": {
+            "preset": preset,
+            "evaluate.splits": CALTECH101_SPLITS,
+            "evaluate.train_per_class": count,
+            "evaluate.test_per_class": count,
+            **PROTOCOL,
+        }
+        for count, presets in CALTECH101_RUNS.items()
+        for preset in presets
+    }
+    rows = compared(bench, "caltech101", datasets.caltech(caltech), variants, "mean_class_accuracy")
+    note = f"Over {CALTECH101_SPLITS} splits, with `evaluate.near_copies=ignore` as in the published figures."
+    fill(PAGE, "caltech101", table(["Preset, training images a class", *COMPARISON], rows), note)
 
 
 def turned(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -134,26 +127,22 @@ CHANGES = {
 }
 
 
-def changed_scores(images: datasets.Labelled, seed: int, preset: str, settings: dict) -> list[float]:
+def changed_scores(images: datasets.Labelled, seed: int, preset: str) -> list[float]:
     """Train on an upright half of each class, and score the other half under each change."""
-    rng, labels = np.random.default_rng(seed), np.array([label for _, label in images])
-    train = np.concatenate(
-        [rng.permutation(same := np.flatnonzero(labels == name))[: len(same) // 2] for name in np.unique(labels)]
+    files, labels = zip(*images, strict=True)
+    train, test, train_labels, test_labels = train_test_split(
+        files, labels, test_size=0.5, stratify=labels, random_state=seed
     )
-    test = np.setdiff1d(np.arange(len(images)), train)
-    classifier = SSMKClassifier(preset, settings=settings, random_state=seed, n_jobs=-1).fit(
-        [images[i][0] for i in train], labels[train]
-    )
-    pixels = [cv2.imread(str(images[index][0]))[:, :, ::-1].copy() for index in test]
-    return [classifier.score([change(image, rng) for image in pixels], labels[test]) for change in CHANGES.values()]
+    classifier = SSMKClassifier(preset, random_state=seed, n_jobs=-1).fit(train, train_labels)
+    pixels, rng = [np.asarray(Image.open(file).convert("RGB")) for file in test], np.random.default_rng(seed)
+    return [classifier.score([change(image, rng) for image in pixels], test_labels) for change in CHANGES.values()]
 
 
 def invariance(bench: Lab, caltech: Path, msrc: Path) -> None:
     images, rows = datasets.caltech(caltech, datasets.CALTECH8), []
     for preset in ("default", "invariant"):
-        for name, settings in (("strings", {}), ("histograms", HISTOGRAM)):
-            scores = np.array([changed_scores(images, seed, preset, settings) for seed in range(2)])
-            rows.append([f"`{preset}`, {name}", *map(spread, scores.T)])
+        scores = np.array([changed_scores(images, seed, preset) for seed in range(INVARIANCE_SPLITS)])
+        rows.append([f"`{preset}`", *map(spread, scores.T)])
     fill(PAGE, "invariance", table(["Trained upright, tested", *CHANGES], rows))
 
 
@@ -164,7 +153,6 @@ def main() -> None:
     parser.add_argument("--msrc", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
-    # A new folder each time, since reused stages would falsify the costs.
     with tempfile.TemporaryDirectory(prefix="ssmk-accuracy-") as work, lab(Path(work)) as bench:
         for part in arguments.only:
             parts[part](bench, arguments.caltech, arguments.msrc)

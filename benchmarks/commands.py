@@ -1,5 +1,6 @@
 """Running a whole command while watching the memory of its processes."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,9 +10,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import psutil
+
+_STAGE_END = re.compile(r"[\d:]+ (?P<name>[\w -]+): .* in (?P<seconds>[\d.]+) s")
+_SAMPLE_SECONDS = 0.05
+_SAMPLES_A_CENSUS = 10  # finding a process's children costs far more than reading their sizes
 
 
 @dataclass
@@ -28,14 +34,28 @@ class Peak:
 
 
 @dataclass
+class Stage:
+    seconds: float = 0
+    peak: Peak = field(default_factory=Peak)
+
+
+@dataclass
 class Measured:
-    """stages maps a stage's name to its seconds and peak. Spark's start is not part of any stage."""
+    """Waiting for Spark to start is no part of any stage."""
 
     seconds: float = 0
-    spark_start: float = 0
     peak: Peak = field(default_factory=Peak)
-    stages: dict[str, tuple[float, Peak]] = field(default_factory=dict)
+    stages: dict[str, Stage] = field(default_factory=dict)
     output: str = ""
+
+    def stage_seconds(self, *names: str) -> float:
+        return sum(stage.seconds for name, stage in self.stages.items() if name in names)
+
+
+@dataclass(frozen=True)
+class Probed:
+    accuracy: float
+    seconds: float
 
 
 def _memory(driver: psutil.Process, family: Sequence[psutil.Process]) -> Peak:
@@ -51,41 +71,61 @@ def _memory(driver: psutil.Process, family: Sequence[psutil.Process]) -> Peak:
     return now
 
 
+class _Watcher(threading.Thread):
+    """Keeps the peak of the whole command, and the peak since the last stage ended."""
+
+    def __init__(self, driver: psutil.Process) -> None:
+        super().__init__()
+        self.overall, self.recent = Peak(), Peak()
+        self.ended = threading.Event()
+        self._driver = driver
+
+    def run(self) -> None:
+        family, samples = [], 0
+        while not self.ended.wait(_SAMPLE_SECONDS):
+            if samples % _SAMPLES_A_CENSUS == 0:
+                with suppress(psutil.Error):
+                    family = self._driver.children(recursive=True)
+            samples += 1
+            now = _memory(self._driver, family)
+            self.overall.raise_to(now)
+            self.recent.raise_to(now)
+
+
+def _hold_to(cores: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+
 def ssmk(*arguments: object, cores: int | None = None) -> Measured:
     """With `cores`, every process of the command is held to that many."""
-    pin = None if cores is None else lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    started, result, recent = time.perf_counter(), Measured(), [Peak()]
     command = [sys.executable, "-m", "ssmk_spark", *map(str, arguments)]
-    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, preexec_fn=pin)
-    ended = threading.Event()
-
-    def watch() -> None:
-        family, ticks = [], 0
-        while not ended.wait(0.05):
-            with suppress(psutil.Error):
-                family = process.children(recursive=True) if (ticks := ticks + 1) % 10 == 1 else family
-            now = _memory(process, family)
-            for peak in (result.peak, recent[0]):
-                peak.raise_to(now)
-
-    watcher = threading.Thread(target=watch)
+    hold = None if cores is None else partial(_hold_to, cores)
+    started = time.perf_counter()
+    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, preexec_fn=hold)
+    watcher = _Watcher(process)
     watcher.start()
+    result = Measured(peak=watcher.overall)
     for line in process.stdout:
         result.output += line
-        if found := re.search(r"Spark .* started in ([\d.]+) s", line):
-            result.spark_start = float(found[1])
-        elif found := re.match(r"[\d:]+ ([\w ]+): .* in ([\d.]+) s", line):
-            seconds, peak = result.stages.get(found[1], (0, Peak()))
-            peak.raise_to(recent[0])
-            result.stages[found[1]] = (seconds + float(found[2]), peak)
-            recent[0] = Peak()
+        if ended := _STAGE_END.match(line):
+            stage = result.stages.setdefault(ended["name"], Stage())
+            stage.seconds += float(ended["seconds"])
+            stage.peak.raise_to(watcher.recent)
+            watcher.recent = Peak()
     status = process.wait()
     result.seconds = time.perf_counter() - started
-    ended.set()
+    watcher.ended.set()
     watcher.join()
     if status:
         sys.exit(f"{' '.join(command)} failed:\n{result.output}")
     return result
+
+
+def probe(python: str, manifest: Path, *options: str) -> Probed:
+    """benchmarks/probe.py under a Python that has its libraries."""
+    command = [python, "-m", "benchmarks.probe", manifest.resolve(), *options]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    return Probed(**json.loads(output.splitlines()[-1]))
 
 
 def gigabytes(folder: Path) -> float:

@@ -5,8 +5,10 @@ import sys
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from PIL import Image
 
 from ssmk_spark.files.tables import csv_bytes
@@ -21,6 +23,7 @@ MSRC7 = ("building", "tree", "cow", "aeroplane", "face", "car", "bike")
 # MSRC v2 has one flat folder, and a file's name starts with the number of its group.
 _MSRC_GROUPS = {2: "tree", 3: "building", 4: "aeroplane", 5: "cow", 6: "face", 7: "car", 8: "bike", 13: "book"}
 _PER_CLASS = 120
+_SMALLEST_CROP = 0.75  # of each side
 
 Labelled = list[tuple[Path, str]]
 
@@ -64,20 +67,35 @@ def manifest(path: Path, rows: Iterable[Sequence[object]], header: Sequence[str]
     return path
 
 
-def crops(sources: Sequence[Path], count: int, folder: Path) -> list[tuple[Path, str, str, str]]:
-    """Path, label, split and group of random crops, going round the photos. A tenth of the photos are `test`."""
+class Crop(NamedTuple):
+    """A row of a manifest. The crops of one photo are a group."""
+
+    path: Path
+    label: str
+    split: str
+    group: str
+
+
+def crops(sources: Sequence[Path], count: int, folder: Path) -> list[Crop]:
+    """Random crops, going round the photos in a random order. A tenth of the photos are `test`."""
+    order = np.random.default_rng(0).permutation(len(sources))[:count]
     rows = []
-    order = np.random.default_rng(0).permutation(len(sources))
-    for place, source in enumerate(sources[index] for index in order[:count]):
-        photo = None
-        for turn in range(-(-(count - place) // len(sources))):
-            target = folder / source.parent.name / f"{zlib.crc32(bytes(source)):08x}-{turn}.jpg"
-            if not target.exists():
-                photo = photo or Image.open(source).convert("RGB")
-                rng = np.random.default_rng([place, turn])
-                size = np.maximum(1, np.array(photo.size) * rng.uniform(0.75, 1, 2)).astype(int)
-                corner = rng.integers(0, np.array(photo.size) - size + 1)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                photo.crop((*corner, *(corner + size))).save(target, quality=85)
-            rows.append((turn, place, (target, source.parent.name, "train" if place % 10 else "test", str(place))))
-    return [row for *_, row in sorted(rows)]
+    for number in range(count):
+        turn, place = divmod(number, len(order))
+        label = sources[order[place]].parent.name
+        path = folder / label / f"{zlib.crc32(bytes(sources[order[place]])):08x}-{turn}.jpg"
+        rows.append(Crop(path, label, "train" if place % 10 else "test", str(place)))
+    Parallel(n_jobs=-1)(
+        delayed(_write_crops)(sources[index], [crop.path for crop in rows[place :: len(order)]], place)
+        for place, index in enumerate(order)
+    )
+    return rows
+
+
+def _write_crops(source: Path, targets: Sequence[Path], seed: int) -> None:
+    photo, rng = Image.open(source).convert("RGB"), np.random.default_rng(seed)
+    targets[0].parent.mkdir(parents=True, exist_ok=True)
+    for target in targets:
+        size = np.maximum(1, photo.size * rng.uniform(_SMALLEST_CROP, 1, 2)).astype(int)
+        corner = rng.integers(0, photo.size - size + 1)
+        photo.crop((*corner, *(corner + size))).save(target, quality=85)

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from joblib import parallel_config
+from PIL import Image
 
-from benchmarks import datasets, peers
+from benchmarks import accuracy, datasets, peers
+from benchmarks.experiments import settings_of
 from ssmk_spark.kernels.kernel import as_images
 from ssmk_spark.kernels.parts.strings import StringPart
 from ssmk_spark.kernels.strings.table import Layout
@@ -29,3 +32,22 @@ def test_the_peer_computes_the_same_kernel(neighbors):
     grids = random_grids(np.random.default_rng(0), 30, 3)
     part, images = StringPart(Layout(neighbors), power=1), as_images(grids)
     assert np.array_equal(peers.rapidfuzz_kernel(part, images[:5], images), defined_matrix(grids[:5], grids, neighbors))
+
+
+def test_the_ladder_leads_from_the_paper_to_the_default_on_the_same_splits():
+    steps = [settings_of(variant, "default") for variant in accuracy.ladder().values()]
+    assert steps[0] == settings_of(accuracy.PROTOCOL, "ssmk-paper")
+    assert steps[-1] == settings_of(accuracy.PROTOCOL, "default")
+    assert len(set(steps)) == len(steps)
+    assert len({(step.seed, step.evaluate) for step in steps}) == 1
+
+
+def test_the_crops_of_a_photo_stay_on_one_side(tmp_path):
+    sources = [tmp_path / f"{level}.png" for level in range(0, 240, 20)]
+    for source in sources:
+        Image.new("L", (40, 30), int(source.stem)).save(source)
+    with parallel_config("threading"):
+        crops = datasets.crops(sources, 30, tmp_path / "crops")
+    assert len({crop.path for crop in crops}) == 30
+    photos = {(round(np.mean(Image.open(crop.path)) / 20), crop.group, crop.split) for crop in crops}
+    assert sorted(split for *_, split in photos) == ["test"] * 2 + ["train"] * 10
