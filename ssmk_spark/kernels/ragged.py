@@ -8,7 +8,8 @@ import numpy as np
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 
-_LOOKUP_SPACE = 1 << 21
+_LOOKUP_SPACE = 1 << 21  # keys from a larger range are numbered by sorting
+_LOOKUP_SPACE_PER_KEY = 64
 
 
 def first_of_each(values: Array) -> Array:
@@ -88,14 +89,21 @@ def stable_order(keys: Array) -> tuple[Array, Array]:
     return (packed & ((1 << shift) - 1)).astype(np.intp, copy=False), packed >> shift
 
 
+def sorted_distinct(keys: Array) -> Array:
+    """np.unique for non-negative integers, several times as fast."""
+    ordered = keys.astype(np.uint32 if keys.max(initial=0) < 1 << 32 else np.int64)
+    ordered.sort()
+    return ordered.compress(first_of_each(ordered)).astype(np.intp, copy=False)
+
+
 def dense_ids(keys: Array, space: int) -> tuple[Array, int]:
     """Dense ids for keys in range(space), in the keys' shape, and how many ids there are."""
-    if space <= min(_LOOKUP_SPACE, 64 * keys.size):
+    if space <= min(_LOOKUP_SPACE, _LOOKUP_SPACE_PER_KEY * keys.size):
         seen = np.zeros(space, bool)
         seen[keys] = True
         present = np.flatnonzero(seen)
         lookup = np.empty(space, np.int32)
-        lookup[present] = np.arange(len(present), dtype=np.int32)
+        lookup[present] = np.arange(len(present))
         return lookup.take(keys).astype(np.intp), len(present)
     order, ordered = stable_order(keys.ravel())
     counted = np.cumsum(first_of_each(ordered))

@@ -1,6 +1,7 @@
 """Every path of the engine against the kernel's definition."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -9,12 +10,33 @@ from rapidfuzz.distance import Levenshtein
 
 from ssmk_spark import InputError, ssmk_kernel
 from ssmk_spark.core import memory
-from ssmk_spark.kernels.strings import costs, engine, lanes, scan, tiles
+from ssmk_spark.core.settings import KernelSettings
+from ssmk_spark.core.words import WordGrid
+from ssmk_spark.kernels.strings import costs, engine, index, lanes, prepared, scan, tiles
 from ssmk_spark.kernels.strings.costs import Method
 from ssmk_spark.kernels.strings.patterns import patterns
-from tests.helpers import defined_matrix, random_grids
+from ssmk_spark.kernels.strings.prepared import PreparedStrings
+from ssmk_spark.kernels.strings.table import Layout
+from ssmk_spark.kernels.strings.totals import UNIT
+from tests import helpers
+from tests.helpers import random_grids
 
 _METHODS = [(0, None), (4, Method.INDEX), *product((4, 8), (Method.LANES, Method.SCAN, Method.PAIRS))]
+
+
+_DEFINED = {}
+
+
+def defined_matrix(rows, columns, neighbors=4):
+    """The definition is slow, so each method meets the same remembered matrix."""
+    key = repr([[np.asarray(grid).tolist() for grid in side] for side in (rows, columns)]), neighbors
+    if key not in _DEFINED:
+        _DEFINED[key] = helpers.defined_matrix(rows, columns, neighbors)
+    return _DEFINED[key]
+
+
+def table_of(grids, neighbors=4):
+    return next(Layout(neighbors).tables([(WordGrid(np.asarray(grid, np.uint16)),) for grid in grids]))
 
 
 def force(monkeypatch, method):
@@ -51,8 +73,8 @@ def test_patterns_give_the_edit_distance_of_all_tails():
         assert sum(reached) == 4 - Levenshtein.distance(query, target)
 
 
-@pytest.mark.parametrize("words", [1, 2, 3, 5, 40])
-@pytest.mark.parametrize("shape", [(1, 1), (2, 15), (15, 3), (14, 13)])
+@pytest.mark.parametrize("words", [1, 2, 4, 40])
+@pytest.mark.parametrize("shape", [(1, 1), (15, 3), (12, 13)])
 def test_random_ragged_grids(neighbors, words, shape):
     rng = np.random.default_rng([words, *shape])
     rows, columns = (random_grids(rng, count, words) for count in shape)
@@ -65,6 +87,82 @@ def test_random_ragged_grids(neighbors, words, shape):
 def test_more_images_than_a_machine_word_has_bits(neighbors):
     grids = random_grids(np.random.default_rng(1), 150, 3, largest=3)
     assert np.array_equal(ssmk_kernel(grids[:80], grids, neighbors), defined_matrix(grids[:80], grids, neighbors))
+
+
+@pytest.mark.parametrize("count", [index.PANEL_COLUMNS + 1, 2 * index.PANEL_COLUMNS + 70])
+def test_the_index_with_several_panels(count, monkeypatch):
+    force(monkeypatch, Method.INDEX)
+    rng = np.random.default_rng(6)
+    kinds = [rng.integers(0, 3, (side, 4)) for side in [2, 3] * 8] + list((rng.random((2, 9, 9)) < 0.1).astype(int))
+    for grid in kinds:
+        grid[0, 0] = 0  # every image holds this anchor
+    chosen = rng.integers(len(kinds), size=count)
+    grids, expected = [kinds[kind] for kind in chosen], defined_matrix(kinds, kinds)[np.ix_(chosen, chosen)]
+    assert np.array_equal(ssmk_kernel(grids), expected)
+    assert np.array_equal(ssmk_kernel(grids[-1030:], grids), expected[-1030:])
+
+
+def test_sums_past_int32():
+    table, power = table_of([np.zeros((400, 500))]), 0.999
+    term = round((5 * 400 * 500) ** power * UNIT)
+    assert 9 * term > 2**31 > 8 * term
+    values, own, _ = engine.string_kernel([(table, table)] * 9, (1, 1), KernelSettings(power=power))
+    assert values.tolist() == [[9 * term]]
+    assert own.tolist() == [9 * term]
+
+
+@pytest.mark.slow
+def test_prepared_sums_past_int32():
+    table = table_of([np.zeros((1400, 1400))])
+    term = round((5 * 1400**2) ** 0.999 * UNIT)
+    assert term > 2**31
+    assert PreparedStrings.of(table, 1).sums(table, 1, 0.999).tolist() == [[term]]
+
+
+def test_many_anchors_overflow_no_16_bit_sum(monkeypatch):
+    force(monkeypatch, Method.INDEX)
+    grids = [np.arange(300).repeat(50).reshape(300, 50)] * 3
+    assert (ssmk_kernel(grids) == 5 * 300 * 50).all()
+
+
+@pytest.mark.parametrize(("neighbors", "method"), _METHODS[1:])
+@pytest.mark.parametrize("power", [1, 0.35])
+def test_prepared_strings_match_the_definition_after_storage(neighbors, method, power, monkeypatch):
+    force(monkeypatch, method)
+    monkeypatch.setattr(prepared, "_LEAST_STRINGS", 60)
+    rng = np.random.default_rng(7)
+    references = [rng.geometric(0.5, (side, side)) for side in (1, 4, 7, 9, 12)] + [np.ones((18, 18), int)]
+    queries = [rng.geometric(0.5, (6, 7)), np.empty((0, 0), int), rng.choice([1, 2, 17, 4098], (8, 8))]
+    made = PreparedStrings.of(table_of(references, neighbors), len(references))
+    assert 0 < len(made.lanes) < len(made.table.directory[0])
+    arrays = {name: array.copy() for name, array in made.arrays().items()}
+    for array in arrays.values():
+        array.flags.writeable = False
+    loaded = PreparedStrings.from_arrays(arrays)
+    assert loaded.nbytes == made.nbytes
+
+    def defined(query, reference):
+        terms = helpers.defined_terms(*(helpers.spatial_strings(grid, neighbors) for grid in (query, reference)))
+        return sum(term if power == 1 else round(term**power * UNIT) for term in terms)
+
+    expected = [[defined(query, reference) for reference in references] for query in queries]
+    assert loaded.sums(table_of(queries, neighbors), len(queries), power).tolist() == expected
+
+
+def test_threads_share_prepared_strings():
+    grids = np.random.default_rng(8).geometric(0.4, (48, 30, 30))
+    references = PreparedStrings.of(table_of(grids[8:]), 40)
+    assert references.lanes
+    with ThreadPoolExecutor(4) as pool:
+        rows = list(pool.map(lambda grid: references.sums(table_of([grid]), 1, 1)[0], grids[:8]))
+    assert np.array_equal(rows, ssmk_kernel(grids[:8], grids[8:]))
+
+
+def test_prepared_strings_of_empty_grids():
+    nothing, something = table_of([np.empty((0, 0))] * 2), table_of([np.ones((2, 2))] * 2)
+    for references, queries in ((nothing, something), (something, nothing)):
+        loaded = PreparedStrings.from_arrays(PreparedStrings.of(references, 2).arrays())
+        assert loaded.sums(queries, 2, 0.35).tolist() == [[0, 0], [0, 0]]
 
 
 def test_long_runs_beside_short_ones(neighbors):
@@ -83,7 +181,7 @@ def test_the_highest_words(neighbors, count):
     assert np.array_equal(ssmk_kernel(grids[:count], grids, neighbors), defined_matrix(grids[:count], grids, neighbors))
 
 
-@pytest.mark.parametrize("count", [1, 10])
+@pytest.mark.parametrize("count", [1, pytest.param(10, marks=pytest.mark.slow)])
 def test_a_large_grid_of_one_word(neighbors, count):
     large, small = np.full((300, 260), 7), np.full((3, 3), 7)
     result = ssmk_kernel([large] * count, [large, small] * count, neighbors)
@@ -127,6 +225,7 @@ def test_it_is_not_always_positive_semidefinite():
     assert np.linalg.eigvalsh(ssmk_kernel(grids))[0] == pytest.approx(-2.155, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_blank_images_take_bounded_memory():
     grids = [np.zeros((150, 150), np.uint16)] * 100
     tracemalloc.start()

@@ -10,6 +10,7 @@ from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.strings.scratch import Scratch
 
 DIGITS = 8
+_HALF = DIGITS // 2
 _EVERY_BYTE = 0x0101010101010101
 
 
@@ -17,9 +18,9 @@ class Counters:
     """rows x (64 * words) counters in the given planes, (DIGITS, rows, words) uint64. No sum may exceed `largest`."""
 
     def __init__(self, planes: Array, largest: int, scratch: Scratch) -> None:
-        planes.view(np.uint8).fill(0)
         self._planes = planes
         self._digits = largest.bit_length()
+        planes[: DIGITS if self._digits > _HALF else _HALF].view(np.uint8).fill(0)
         self._idle = list(scratch.empty("addends", (DIGITS + 1, *planes.shape[1:]), np.uint64))
         self._waiting: dict[int, tuple[Array, int]] = {}  # for a digit: an addend, and how many rows it has
 
@@ -54,10 +55,15 @@ class Counters:
                 addend ^= plane
                 self._carry(bits, rows, digit + 1)
         # Three rounds of swaps transpose each 8 x 8 matrix of (digit, bit). Empty planes need none among themselves.
-        used = self._planes[: DIGITS if self._digits > DIGITS // 2 else DIGITS // 2]
+        low, high = self._planes[:_HALF], self._planes[_HALF:]
+        used = self._planes if self._digits > _HALF else low
         self._swap(used, 1, 0b01010101)
         self._swap(used, 2, 0b00110011)
-        self._swap(self._planes, 4, 0b00001111)
+        if used is low:
+            np.right_shift(low, _HALF, out=high)
+            self._planes &= np.uint64(0b00001111 * _EVERY_BYTE)
+        else:
+            self._swap(used, _HALF, 0b00001111)
 
     def _swap(self, planes: Array, distance: int, mask: int) -> None:
         """Exchange the bits outside the mask with the bits inside it of the plane this much higher."""

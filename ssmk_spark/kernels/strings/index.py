@@ -16,6 +16,13 @@ best match in every image at once, 64 images to a machine word.
 
 A *column* is an image's place among those that hold the anchor, so a rare anchor's bitsets are
 short. They are built and read for a *panel* of columns at a time, to keep them in the cache.
+
+The steps in each direction, for a batch of anchors:
+
+1. `_plan` gives a bitset to each key that both sides have, and finds those that each tail needs.
+2. `_Entries` sets the target images' bits.
+3. `_best_scores` looks up each distinct query tail.
+4. `Pieces` adds up the scores of each run.
 """
 
 from collections.abc import Iterator
@@ -26,7 +33,7 @@ import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import dense_ids, one_of_each, ranges, ranks
+from ssmk_spark.kernels.ragged import dense_ids, one_of_each, ranks, sorted_distinct
 from ssmk_spark.kernels.strings.keys import LENGTH, SUBSETS, KeyedStrings, with_keys
 from ssmk_spark.kernels.strings.patterns import Pattern, Positions, patterns
 from ssmk_spark.kernels.strings.pieces import Pieces, RunSums
@@ -36,9 +43,10 @@ from ssmk_spark.kernels.strings.totals import Terms
 
 PANEL_COLUMNS = 1024
 
+_BYTE_BITS = 8
 _WORD_BITS = 64
-_PANEL_WORDS = (1, 2, 4, 8, 12, 16, 20, 24, 28, 32)  # widths that fill cache lines, or halves of them, evenly
-_OPERAND_WORDS = 1 << 13  # the five operands of a look-up then stay in the L2 cache
+_OPERAND_WORDS = 1 << 15  # the four operands of a look-up then fill the L2 cache
+_TRANSPOSED_ROWS = 128
 _EMPTY = 0  # the bitset of all keys that only one side has
 _MERGED_PAIRS = ((0, 1), (2, 3), (1, 2))
 
@@ -54,9 +62,11 @@ def terms(rows: Strings, columns: Strings, scratch: Scratch) -> Iterator[Terms]:
         back = _summed_matches(keyed_columns, keyed_rows, scratch).by_run("back")
     for own, other in zip(rows.run_slices(), columns.run_slices(), strict=True):
         row_images, column_images = rows.images[own], columns.images[other]
-        smaller = scratch.empty("terms", (len(row_images), len(column_images)), np.uint8)
-        smaller = cv2.transpose(back.capped[other, : len(row_images)], smaller)
-        np.minimum(smaller, there.capped[own, : len(column_images)], out=smaller)
+        # In place, even where `back` is `there`: an entry that is already the minimum gives the same minimum.
+        smaller = there.capped[own, : len(column_images)]
+        for start in range(0, len(row_images), _TRANSPOSED_ROWS):
+            part = slice(start, min(start + _TRANSPOSED_ROWS, len(row_images)))
+            np.minimum(smaller[part], cv2.transpose(back.capped[other, part]), out=smaller[part])
         # A byte holds the minimum unless both runs are long.
         (long_rows, exact_there), (long_columns, exact_back) = _long_runs(there, own), _long_runs(back, other)
         if len(long_rows) and len(long_columns):
@@ -76,18 +86,19 @@ def _summed_matches(queries: KeyedStrings, targets: KeyedStrings, scratch: Scrat
     """Each piece's sum of best tail scores in each target image of its anchor."""
     holders = np.diff(targets.strings.directory[1])
     panels = ceil_div(int(holders.max()), PANEL_COLUMNS)
-    words = next(words for words in _PANEL_WORDS if panels * words * _WORD_BITS >= holders.max())
-    panel_of_run, column_of_run = np.divmod(ranks(holders), words * _WORD_BITS)
+    words = ceil_div(int(holders.max()), panels * _WORD_BITS)
+    if words > 1:
+        words += words % 2  # rows of an even width are copied faster
 
     plan = _plan(queries, targets)
-    pieces = Pieces(queries, panels, words, scratch)
+    entries = _Entries(targets, plan.entered, panels, words)
+    pieces = Pieces(queries, plan.whole, panels, words, scratch)
     for panel in range(panels):
         bitsets = scratch.zeros("bitsets", (plan.count, words), np.uint64)
-        runs = np.flatnonzero(panel_of_run == panel)
-        _enter_targets(bitsets, plan.entered, targets, runs, column_of_run[runs])
+        entries.set_bits(bitsets, panel)
         for merge in plan.merges:
             _unite(bitsets, merge.sources, bitsets[merge.into], scratch)
-        pieces.add_up(panel, _best_scores(bitsets, plan.levels, scratch))
+        pieces.add_up(panel, _best_scores(bitsets, plan.levels, scratch), bitsets)
     return pieces
 
 
@@ -103,26 +114,28 @@ class _Merge:
 class _Plan:
     """Which of `count` bitsets each distinct tail writes or reads. It is the same in every panel.
 
-    entered: (target tails, sets of positions)
-    levels: for each level, a (query tails,) array for each look-up
+    entered: a (target tails,) array for each set of positions
+    levels: for the levels 1 to 3, a (query tails,) array for each look-up
+    whole: (query tails,), the one look-up of level 4
     """
 
     count: int
-    entered: Array
+    entered: list[Array]
     merges: list[_Merge]
     levels: list[list[Array]]
+    whole: Array
 
 
 def _plan(queries: KeyedStrings, targets: KeyedStrings) -> _Plan:
     bitset_of, count = _number_bitsets(queries, targets)
-    entered = np.stack([bitset_of[subset].take(keys) for subset, keys in targets.keys.items()], axis=1)
+    entered = [bitset_of[subset].take(keys) for subset, keys in targets.keys.items()]
 
     def read_by(pattern: Pattern, tails: Array | slice = slice(None)) -> Array:
         return bitset_of[pattern.target].take(queries.keys[pattern.query][tails])
 
     # Most patterns of level 1 depend only on two neighbouring symbols, and there are far fewer such
     # pairs than tails. So their bitsets are merged once for each pair.
-    unmerged, *higher_levels = patterns(LENGTH)
+    unmerged, second, third, (whole,) = patterns(LENGTH)
     first_level, merges = [], []
     for pair in _MERGED_PAIRS:
         pair_ids, distinct = dense_ids(queries.keys[pair], queries.key_counts[2])
@@ -133,7 +146,8 @@ def _plan(queries: KeyedStrings, targets: KeyedStrings) -> _Plan:
         first_level.append(count + pair_ids)
         count += distinct
     first_level += map(read_by, unmerged)
-    return _Plan(count, entered, merges, [first_level, *(list(map(read_by, level)) for level in higher_levels)])
+    levels = [first_level, list(map(read_by, second)), list(map(read_by, third))]
+    return _Plan(count, entered, merges, levels, read_by(whole))
 
 
 def _number_bitsets(queries: KeyedStrings, targets: KeyedStrings) -> tuple[dict[Positions, Array], int]:
@@ -148,52 +162,70 @@ def _number_bitsets(queries: KeyedStrings, targets: KeyedStrings) -> tuple[dict[
             held = np.zeros_like(asked)
             held[targets.keys[subset]] = True
             shared = np.flatnonzero(held & asked)
-            bitset_of[subset] = np.full(len(asked), _EMPTY, np.intp)
+            bitset_of[subset] = np.full(len(asked), _EMPTY, np.int32)
             bitset_of[subset][shared] = np.arange(count, count + len(shared))
             count += len(shared)
     return bitset_of, count
 
 
-def _enter_targets(bitsets: Array, entered: Array, targets: KeyedStrings, runs: Array, columns: Array) -> None:
-    """Set each run's column in all the bitsets of its strings."""
-    strings, row_bytes = targets.strings, bitsets[0].nbytes
-    as_bytes = bitsets.view(np.uint8).ravel()
-    bits, places = np.divmod(columns, row_bytes)  # the order of `counters`
-    # An indexed |= keeps one write per address, which is enough while all of them set the same bit.
-    for bit in range(int(bits.max(initial=0)) + 1):
-        chosen = bits == bit
-        lengths = strings.lengths[runs[chosen]]
-        addresses = entered.take(targets.tail_ids.take(ranges(strings.starts[runs[chosen]], lengths)), axis=0)
-        addresses *= row_bytes
-        addresses += np.repeat(places[chosen], lengths * entered.shape[1]).reshape(addresses.shape)
-        addresses = addresses.ravel()
-        as_bytes[addresses] = as_bytes.take(addresses) | np.uint8(1 << bit) if bit else 1
-    bitsets[_EMPTY] = 0
+class _Entries:
+    """The bits that the target strings set: one for each distinct (tail, column), in all the tail's bitsets.
+
+    An indexed |= keeps one write for each address, which is enough only while all writes set the
+    same bit of their bytes. So the entries are sorted into *rounds*, one for each panel and bit.
+    """
+
+    def __init__(self, targets: KeyedStrings, entered: list[Array], panels: int, words: int) -> None:
+        row_bytes = words * _WORD_BITS // _BYTE_BITS
+        self._row_starts = np.array(entered, np.intp)
+        self._row_starts *= row_bytes
+        # An entry is packed as (round, tail, byte), with the columns in the order of `counters`.
+        tail_shift = row_bytes.bit_length()
+        round_shift = tail_shift + len(entered[0]).bit_length()
+        rounds, places = np.divmod(ranks(np.diff(targets.strings.directory[1])), row_bytes)
+        packed = np.repeat(rounds << round_shift | places, targets.strings.lengths) | targets.tail_ids << tail_shift
+        packed = sorted_distinct(packed)
+        self._bytes = packed & ((1 << tail_shift) - 1)
+        self._tails = (packed & ((1 << round_shift) - 1)) >> tail_shift
+        self._bounds = packed.searchsorted(np.arange(panels * _BYTE_BITS + 1) << round_shift).tolist()
+
+    def set_bits(self, bitsets: Array, panel: int) -> None:
+        """Fill one panel's empty bitsets, (bitsets, words)."""
+        as_bytes = bitsets.view(np.uint8).ravel()
+        for bit in range(_BYTE_BITS):
+            turn = panel * _BYTE_BITS + bit
+            part = slice(self._bounds[turn], self._bounds[turn + 1])
+            addresses = self._row_starts.take(self._tails[part], axis=1, mode="wrap")
+            addresses += self._bytes[part]
+            addresses = addresses.ravel()
+            earlier_bits = as_bytes.take(addresses, mode="wrap") if bit else 0
+            as_bytes[addresses] = earlier_bits | np.uint8(1 << bit)
+        bitsets[_EMPTY] = 0
 
 
 def _unite(bitsets: Array, sources: list[Array], out: Array, scratch: Scratch) -> None:
-    """out[t] = bitsets[sources[0][t]] | bitsets[sources[1][t]] | ..."""
+    """out[t] |= bitsets[source[t]] for each source."""
     found = scratch.empty("found", out.shape, np.uint64)
-    np.copyto(out, bitsets.take(sources[0], axis=0, out=found, mode="clip"))
-    for source in sources[1:]:
+    for source in sources:
         out |= bitsets.take(source, axis=0, out=found, mode="clip")
 
 
 def _best_scores(bitsets: Array, levels: list[list[Array]], scratch: Scratch) -> Array:
-    """Each distinct tail's best score in each column, as bits worth 1, 2 and 1: (3, tails, words)."""
+    """How many of the levels 1 to 3 each distinct tail reaches in each column, in binary: (2, tails, words)."""
     tails, words = len(levels[0][0]), bitsets.shape[1]
-    scores = scratch.empty("scores", (3, tails, words), np.uint64)
+    scores = scratch.empty("scores", (2, tails, words), np.uint64)
     step = _OPERAND_WORDS // words
     spare = scratch.empty("found", (2, step, words), np.uint64)
     for start in range(0, tails, step):
         part = slice(start, start + step)
-        one, two, four = scores[:, part]
+        one, two = scores[:, part]
         three, found = spare[:, : len(one)]
-        for reached, (first, *others) in zip((one, two, three, four), levels, strict=True):
+        for reached, (first, *others) in zip((one, two, three), levels, strict=True):
+            # With the default mode, take would write to a copy of `out`.
             bitsets.take(first[part], axis=0, out=reached, mode="clip")
             for lookup in others:
                 reached |= bitsets.take(lookup[part], axis=0, out=found, mode="clip")
-        # The levels are nested, so the first three add up to their parity plus twice the second.
+        # The levels are nested, so they add up to their parity plus twice the second.
         one ^= two
         one ^= three
     return scores

@@ -72,8 +72,10 @@ def _number_subsets(anchors: Array, tails: Array) -> tuple[dict[Positions, Array
         for row, subset in zip(pairs, SUBSETS[size], strict=True):
             np.multiply(keys[subset[:-1]], base, out=row)
             row += symbols[subset[-1]]
-        numbered, counts[size] = dense_ids(pairs, counts[size - 1] * base)
-        keys.update(zip(SUBSETS[size], numbered, strict=True))
+        counts[size] = counts[size - 1] * base
+        if counts[size] > len(tails):  # with few words the pairs are small enough as they are
+            pairs, counts[size] = dense_ids(pairs, counts[size])
+        keys.update(zip(SUBSETS[size], pairs, strict=True))
     keys[SUBSETS[LENGTH][0]], counts[LENGTH] = np.arange(len(tails)), len(tails)
     del keys[()], counts[0]
     return keys, counts

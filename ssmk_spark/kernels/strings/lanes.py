@@ -19,7 +19,7 @@ import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import batches, even_slices, first_of_each, inverse, longer_than, ranks
+from ssmk_spark.kernels.ragged import batches, even_slices, first_of_each, inverse, longer_than, ranks, sorted_distinct
 from ssmk_spark.kernels.strings.circuit import Circuit
 from ssmk_spark.kernels.strings.scratch import CACHE_LINE, Scratch
 from ssmk_spark.kernels.strings.table import Strings
@@ -127,9 +127,9 @@ def _packed(flags: Array) -> Array:
 
 def terms(rows: Strings, counts: Array, lanes: Lanes, scratch: Scratch) -> Iterator[Terms]:
     """The terms of one anchor, from its distinct row strings and how often each occurs, (strings,)."""
-    symbols, symbol_ids = np.unique(rows.tails, return_inverse=True)
-    symbol_ids = np.ascontiguousarray(symbol_ids.reshape(rows.tails.shape).T)
-    having = lanes.having(symbols.astype(np.intp), scratch)
+    symbols = sorted_distinct(rows.tails.ravel())
+    symbol_ids = symbols.searchsorted(rows.tails.T)
+    having = lanes.having(symbols, scratch)
     counts = counts.astype(np.int32)
     centres = np.add.reduceat(counts, rows.starts, dtype=np.int32)
 
@@ -157,9 +157,11 @@ def _compare(
     """
     length, _, width = having.shape
     scores = scratch.empty("scores", (strings.stop - strings.start, width), np.uint8)
-    for part in even_slices(strings.start, strings.stop, max(1, _REGISTER_BYTES[length] // width)):
-        circuit = Circuit(length, (part.stop - part.start, width), np.uint8, scratch)
-        levels = circuit.looked_up(list(having), list(symbol_ids[:, part]))
+    parts = even_slices(strings.start, strings.stop, max(1, _REGISTER_BYTES[length] // width))
+    circuits = {size: Circuit(length, (size, width), np.uint8, scratch) for size in {p.stop - p.start for p in parts}}
+    tables = list(having)
+    for part in parts:
+        levels = circuits[part.stop - part.start].looked_up(tables, list(symbol_ids[:, part]))
         for run, own in _runs_within(part, bounds):
             reached[run] |= np.bitwise_or.reduce(levels[:, own], axis=1)
         np.not_equal(levels, 0, out=levels.view(bool))

@@ -23,10 +23,7 @@ BYTE_MAX = 255
 PIECE = BYTE_MAX // (LENGTH + 1)
 """The most strings whose matches, centres included, are sure to fit a byte."""
 
-SCORE_DIGITS = (0, 1, 0)
-"""A tail's score, 0 to 4, comes as three bits that are worth 1, 2 and 1."""
-
-_OPERAND_WORDS = 1 << 13  # the counters' busy planes and addends then share the L2 cache
+_OPERAND_WORDS = 1 << 14  # the counters' busy planes and addends then share the L2 cache
 
 
 @dataclass(frozen=True)
@@ -44,9 +41,12 @@ class RunSums:
 
 
 class Pieces:
-    """The pieces of one side's runs, and their sums in panels of 64 * words columns."""
+    """The pieces of one side's runs, and their sums in panels of 64 * words columns.
 
-    def __init__(self, queries: KeyedStrings, panels: int, words: int, scratch: Scratch) -> None:
+    whole is (distinct tails,): the bitset of the images that have the very same tail.
+    """
+
+    def __init__(self, queries: KeyedStrings, whole: Array, panels: int, words: int, scratch: Scratch) -> None:
         self._run_lengths, self._scratch = queries.strings.lengths, scratch
         self._per_run = ceil_div(self._run_lengths, PIECE)
         skipped = ranks(self._per_run) * PIECE
@@ -55,18 +55,23 @@ class Pieces:
         starts = (np.repeat(queries.strings.starts, self._per_run) + skipped)[longest_first]
         self._lengths, self._places = lengths[longest_first], inverse(longest_first)
         self._kth_tails = [queries.tail_ids.take(starts[:count] + k) for k, count in enumerate(longer_than(lengths))]
+        self._kth_whole = [whole.take(tails) for tails in self._kth_tails]
         self._planes = scratch.empty("piece sums", (panels, DIGITS, len(lengths), words), np.uint64)
 
-    def add_up(self, panel: int, scores: Array) -> None:
-        """Sum one panel's scores, (3, distinct tails, words), over each piece."""
+    def add_up(self, panel: int, scores: Array, bitsets: Array) -> None:
+        """Sum one panel's scores over each piece.
+
+        scores is (2, distinct tails, words): 0 to 3 in binary. The fourth level is read from the bitsets as it is.
+        """
         planes = self._planes[panel]
         step = _OPERAND_WORDS // planes.shape[2]
         for start in range(0, len(self._lengths), step):
             part, longest = slice(start, start + step), int(self._lengths[start])
             counters = Counters(planes[:, part], LENGTH * longest, self._scratch)
-            for tails in self._kth_tails[:longest]:
-                for bits, digit in zip(scores, SCORE_DIGITS, strict=True):
-                    counters.add(bits, tails[part], digit)
+            for tails, whole in zip(self._kth_tails[:longest], self._kth_whole, strict=False):
+                counters.add(scores[0], tails[part], 0)
+                counters.add(scores[1], tails[part], 1)
+                counters.add(bitsets, whole[part], 0)
             counters.unpack()
 
     def by_run(self, name: str) -> RunSums:

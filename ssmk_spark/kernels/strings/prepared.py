@@ -35,7 +35,7 @@ class PreparedStrings:
     def of(cls, table: Strings, images: int) -> "PreparedStrings":
         anchors, bounds = table.directory
         least = np.maximum(_LEAST_STRINGS, _LEAST_RUN * np.diff(bounds))
-        large = np.flatnonzero(table.anchor_sizes() >= least) if table.neighbors else []
+        large = np.flatnonzero(table.anchor_sizes() >= least)
         lanes = {int(anchors[entry]): Lanes.of(table.select(np.array([entry]))) for entry in large}
         narrow = Strings(table.tails, _narrowed(table.anchors), _narrowed(table.images), _narrowed(table.lengths))
         return cls(narrow, images, lanes)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.strings.scratch import Scratch
+from ssmk_spark.kernels.strings.scratch import CACHE_LINE, Scratch
 
 UNIT = 256
 """Terms raised to a power are rounded to 1 / UNIT, so that sums do not depend on their order."""
 
 _DENSE = 0.2  # above this share of the rows, moving whole rows beats addressing single entries
 _TABLED_TERMS = 1 << 12  # smaller terms look their power up
+_FEW_ROWS = 64
 _NARROW_MAX = np.iinfo(np.uint16).max
-_CHUNK_ENTRIES = 1 << 17  # this many sums are updated at a time, within the L2 cache
+_CHUNK_ENTRIES = 1 << 18  # this many sums are updated at a time, within the L2 cache
 
 
 def powered(terms: Array, power: float) -> Array:
@@ -77,7 +79,7 @@ class Totals:
         addresses = columns.astype(np.intp) * self._wide.shape[1] + rows
         if self._power != 1:
             values = self._powers.take(values) if values.max() < _TABLED_TERMS else powered(values, self._power)
-        if values.ndim == 2 and len(values) > 64:
+        if values.ndim == 2 and len(values) > _FEW_ROWS:  # go through the sums in the order of memory
             addresses, values = addresses.T, values.T
         np.add.at(self._wide.ravel(), addresses.ravel(), values.astype(self._wide.dtype, order="C", copy=False).ravel())
 
@@ -88,13 +90,16 @@ class Totals:
             self._flush()
         self._narrow_bound += largest
         height = self._wide.shape[1]
-        spread = self._scratch.zeros("spread", (height, len(terms.columns)), np.uint8)
-        spread[terms.rows] = terms.values
-        step = max(64, _CHUNK_ENTRIES // height // 64 * 64)
+        step = CACHE_LINE * ceil_div(_CHUNK_ENTRIES, CACHE_LINE * height)
+        spread = self._scratch.zeros("spread", (height, min(step, len(terms.columns))), np.uint8)
         for start in range(0, len(terms.columns), step):
             part = slice(start, start + step)
-            turned = cv2.transpose(spread[:, part])
-            self._narrow[terms.columns[part]] += turned if self._power == 1 else cv2.LUT(turned, self._byte_powers)
+            width = len(terms.columns[part])
+            spread[terms.rows, :width] = terms.values[:, part]
+            turned: Array = cv2.transpose(spread[:, :width])
+            if self._power != 1:
+                turned = cv2.LUT(turned, self._byte_powers)
+            self._narrow[terms.columns[part]] += turned
 
     def _flush(self) -> None:
         if self._narrow_bound:
