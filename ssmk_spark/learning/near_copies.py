@@ -35,7 +35,7 @@ _CLOSE_UNVERIFIED = 0.5
 _AGREEMENT = 0.16
 _LOOKALIKE_WEIGHT = 2
 _ONE_SCENE_WEIGHT = 1.1
-_MOST_FOR_LOOKALIKES = 0.3
+_MOST_FOR_LOOKALIKES = 0.25
 """A lookalike raises the bar by no more than this, since in a long burst it is a copy."""
 _LEAST_FOR_CONTROLS = 8
 """Among fewer images, all may well be copies of one."""
@@ -82,7 +82,7 @@ def find_near_copies(strips: Iterable[tuple[Array, Array]], count: int, words: W
 
 
 def _read_neighbourhoods(strips: Iterable[tuple[Array, Array]], count: int) -> _Neighbourhoods:
-    ranks = _RANKS[_RANKS < count - 1]
+    ranks = _RANKS[: np.searchsorted(_RANKS, count - 1)]
     usual_to = min(_USUAL_TO, count - 1)
     usual_ranks = slice(usual_to * _USUAL_FROM // _USUAL_TO, usual_to)
     stranger_place = 1 + int(_STRANGER_QUANTILE * (count - 1))  # the image itself is sorted first

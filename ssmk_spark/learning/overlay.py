@@ -42,7 +42,7 @@ _ALL_SHIFTS = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1
 _RIVAL = 0.35
 """A second peak of this height, relative to the overlay's own, shows a repeating pattern."""
 _WEAK, _BEYOND_PATTERNS = 0.15, 0.55
-"""Rivals are sought between these agreements: below, it is not worth the time, and no two samples of a pattern go above."""
+"""Rivals are sought between these agreements. Lower ones link nothing, and samples of a pattern get no higher."""
 
 
 @dataclass(frozen=True)
@@ -107,10 +107,10 @@ class _Overlaid:
         strides = np.array([1, width])
         points = (shifts @ strides)[:, None] + (self._places + _REACH) @ strides
         found = self._lower.reshape(-1, channels).take(points, axis=0)
-        equal = (found == self._words).reshape(len(shifts), -1).sum(axis=1, dtype=np.int32)
+        equal = _row_counts(found == self._words)
         # A shift that leaves few probes inside must not win by luck.
-        compared = np.maximum((found[..., 0] != _OUTSIDE).sum(axis=1), len(self._words) / 2)
-        shares: Array = equal / (compared * channels)
+        compared = np.maximum(_row_counts(found != _OUTSIDE), self._words.size / 2)
+        shares: Array = equal / compared
         return shares
 
     def rival_peak(self) -> float:
@@ -168,3 +168,8 @@ def _probes(width: int, height: int) -> Array:
     """(probes, 2): the x and y of points spread over a grid."""
     y, x = np.divmod(np.linspace(0, width * height - 1, min(_PROBES, width * height)).round().astype(np.intp), width)
     return np.column_stack([x, y])
+
+
+def _row_counts(flags: Array) -> Array:
+    """(rows,): how many flags are set in each row. OpenCV counts several times as fast as numpy."""
+    return cv2.reduce(flags.reshape(len(flags), -1).view(np.uint8), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
