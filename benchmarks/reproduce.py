@@ -23,7 +23,8 @@ from ssmk_spark.features.decoding.pixels import Pixels
 from ssmk_spark.features.sampling import scatter
 from ssmk_spark.learning.scores import paired_difference
 from ssmk_spark.pipeline.sweep import Trial, smallest_budgets
-from ssmk_spark.report.plots import draw_trials, drawing
+from ssmk_spark.report.figures import drawing
+from ssmk_spark.report.plots import draw_trials
 
 PAGE = "reproduction.md"
 BUDGETS = (50, 150, 500)

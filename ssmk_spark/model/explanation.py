@@ -1,62 +1,157 @@
-"""Why a model gave an image its label: the decision value, shared out among the image's points."""
+"""Why a model gave an image its label and not another: both decision values, shared out among the image's points."""
 
+import difflib
 from dataclasses import dataclass
 
 import numpy as np
 
+from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.threads import one_thread
-from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.features.image import SampledImage
+from ssmk_spark.kernels.kernel import Kernel
+from ssmk_spark.model.decisions import Decisions
 from ssmk_spark.model.describing import iter_images
 from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.model import Model
+from ssmk_spark.model.predictor import Predictor
 from ssmk_spark.sources.base import Item
+from ssmk_spark.store.collections import Collection
 
 SHOWN_MATCHES = 4
+_USUAL_IMAGES = 16  # enough to show what any image matches, such as borders
 
 
 @dataclass(frozen=True)
-class Match:
-    """A training image, its kernel value, and each point's part of that value."""
+class Evidence:
+    """One class's decision value. shares is (points,), and with the bias it sums to the score."""
 
-    item: Item
-    similarity: float
-    shares: Array
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """points is (n, 2): y and x of every channel's points in turn. shares is (n,); with the bias it sums to score."""
-
-    image: SampledImage
-    points: Array
     label: str
     score: float
     bias: float
     shares: Array
+    probability: float | None
+
+
+@dataclass(frozen=True)
+class Match:
+    """A training image, and where in it the likeness lies. The arrays are about its own points, in every channel.
+
+    places:       (points, 2): y and x as fractions of its sides
+    shares:       (points,): each point's part of the similarity
+    usual_shares: (points,): the same for an average training image
+    """
+
+    item: Item
+    similarity: float
+    places: Array
+    shares: Array
+    usual_shares: Array
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """places:  (points, 2): y and x of every channel's points in turn, as fractions of the image's sides
+    rival:   the class that was asked about, or else the runner-up
+    asked:   the class that was asked about, to which all matches then belong
+    novelty: None for a model that learned none, as are the probabilities
+    """
+
+    item: Item
+    image: SampledImage
+    places: Array
+    winner: Evidence
+    rival: Evidence
+    asked: str | None
+    novelty: float | None
     matches: list[Match]
 
+    @property
+    def lead(self) -> Array:
+        """Each point's part of the winner's score less the rival's, (points,). Those that count share the biases."""
+        counted = (self.winner.shares != 0) | (self.rival.shares != 0)
+        bias_each = (self.winner.bias - self.rival.bias) / max(counted.sum(), 1)
+        return self.winner.shares - self.rival.shares + bias_each * counted
 
-def _shares(gallery: Gallery, words: ImageWords, indices: Array, weights: Array) -> Array:
-    by_channel = gallery.kernel.point_shares(words, gallery.collection.take(indices).read(), weights)
-    return np.concatenate([shares.ravel() for shares in by_channel])
+    @property
+    def rival_role(self) -> str:
+        return "Asked about" if self.rival.label == self.asked else "Runner-up"
 
 
-def explain(model: Model, item: Item) -> Explanation:
+def explain(model: Model, item: Item, asked: str | None = None) -> Explanation:
+    """With `asked`, it answers "why not this class?"."""
+    if asked is not None:
+        _check_class(model, asked)
     predictor, extractor = model.predictor, model.predictor.vocabulary.extractor
     with one_thread():
         (image,) = iter_images(extractor, [item])
         words = predictor.vocabulary.words_of(image)
         decisions = predictor.decide([words])
-        winner = int(decisions.winners[0])
-        weights = predictor.svm.weights[:, winner]
-        weighted = np.flatnonzero(weights)
-        shares = _shares(predictor.gallery, words, weighted, weights[weighted])
-        (nearest,), (similarities,) = model.gallery.nearest([words], SHOWN_MATCHES)
-        matches = [
-            Match(model.training.items[index], similarity, _shares(model.gallery, words, np.array([index]), np.ones(1)))
-            for index, similarity in zip(nearest.tolist(), similarities.tolist(), strict=True)
-        ]
+        winner, rival = decisions.ranked(2)[0][0].tolist()
+        if asked not in (None, model.classes[winner]):
+            rival = model.classes.index(asked)
+        for_winner, for_rival = (_evidence(predictor, words, decisions, number) for number in (winner, rival))
+        matches = _matches(_candidates(model, asked), words, _usual_images(model.training))
     points = [extractor.descriptors[channel.descriptor].place(image).points for channel in extractor.channels]
-    score, bias = float(decisions.scores[0]), float(predictor.svm.bias[winner])
-    return Explanation(image, np.concatenate(points), model.classes[winner], score, bias, shares, matches)
+    places = (np.concatenate(points) + 0.5) / image.pixels.grey.shape
+    novelty = None if decisions.novelty is None else float(decisions.novelty[0])
+    return Explanation(item, image, places, for_winner, for_rival, asked, novelty, matches)
+
+
+def _check_class(model: Model, label: str) -> None:
+    if label not in model.classes:
+        by_lower_case = {name.lower(): name for name in model.classes}
+        (nearest,) = difflib.get_close_matches(label.lower(), by_lower_case, n=1, cutoff=0)
+        raise InputError(f"The model has no class {label!r}. Did you mean {by_lower_case[nearest]!r}?")
+
+
+def _shares(kernel: Kernel, image: ImageWords, others: list[ImageWords], weights: Array) -> Array:
+    """(points,), channel after channel."""
+    return np.concatenate([shares.ravel() for shares in kernel.point_shares(image, others, weights)])
+
+
+def _evidence(predictor: Predictor, words: ImageWords, decisions: Decisions, number: int) -> Evidence:
+    weights = predictor.svm.weights[:, number]
+    weighted = np.flatnonzero(weights)
+    return Evidence(
+        label=predictor.classes[number],
+        score=float(decisions.values[0, number]),
+        bias=float(predictor.svm.bias[number]),
+        shares=_shares(predictor.kernel, words, predictor.references.take(weighted).read(), weights[weighted]),
+        probability=None if decisions.probabilities is None else float(decisions.probabilities[0, number]),
+    )
+
+
+def _candidates(model: Model, label: str | None) -> Gallery:
+    """The training images of this class, or of all."""
+    if label is None:
+        return model.gallery
+    members = [index for index, item in enumerate(model.training.items) if item.label == label]
+    return Gallery(model.training.take(members), model.gallery.kernel)
+
+
+def _usual_images(training: Collection) -> list[ImageWords]:
+    """A few from all over the training set."""
+    return training.take(np.unique(np.linspace(0, len(training) - 1, _USUAL_IMAGES, dtype=int))).read()
+
+
+def _matches(gallery: Gallery, words: ImageWords, usual: list[ImageWords]) -> list[Match]:
+    (indices,), (similarities,) = gallery.nearest([words], SHOWN_MATCHES)
+    nearest = gallery.collection.take(indices)
+    return [
+        Match(
+            item,
+            similarity,
+            places=np.concatenate([_places(grid) for grid in own]),
+            shares=_shares(gallery.kernel, own, [words], np.ones(1)),
+            usual_shares=_shares(gallery.kernel, own, usual, np.full(len(usual), 1 / len(usual))),
+        )
+        for item, own, similarity in zip(nearest.items, nearest.read(), similarities.tolist(), strict=True)
+    ]
+
+
+def _places(grid: WordGrid) -> Array:
+    """Where stored words lie, (points, 2). Without the image, a grid is taken to fill it evenly."""
+    if grid.places is not None:
+        return grid.places
+    return (np.indices(grid.words.shape).reshape(2, -1).T + 0.5) / grid.words.shape
