@@ -1,6 +1,7 @@
 """Why a model gave an image its label and not another: both decision values, shared out among the image's points."""
 
 import difflib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +49,11 @@ class Match:
     shares: Array
     usual_shares: Array
 
+    @property
+    def surplus(self) -> Array:
+        """How much more of the similarity each point holds than it usually does, (points,)."""
+        return self.shares - self.usual_shares * self.similarity / (self.usual_shares.sum() or 1)
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -90,7 +96,7 @@ def explain(model: Model, item: Item, asked: str | None = None) -> Explanation:
         winner, rival = decisions.ranked(2)[0][0].tolist()
         if asked not in (None, model.classes[winner]):
             rival = model.classes.index(asked)
-        for_winner, for_rival = (_evidence(predictor, words, decisions, number) for number in (winner, rival))
+        for_winner, for_rival = _iter_evidence(predictor, words, decisions, winner, rival)
         matches = _matches(_candidates(model, asked), words, _usual_images(model.training))
     points = [extractor.descriptors[channel.descriptor].place(image).points for channel in extractor.channels]
     places = (np.concatenate(points) + 0.5) / image.pixels.grey.shape
@@ -110,16 +116,20 @@ def _shares(kernel: Kernel, image: ImageWords, others: list[ImageWords], weights
     return np.concatenate([shares.ravel() for shares in kernel.point_shares(image, others, weights)])
 
 
-def _evidence(predictor: Predictor, words: ImageWords, decisions: Decisions, number: int) -> Evidence:
-    weights = predictor.svm.weights[:, number]
-    weighted = np.flatnonzero(weights)
-    return Evidence(
-        label=predictor.classes[number],
-        score=float(decisions.values[0, number]),
-        bias=float(predictor.svm.bias[number]),
-        shares=_shares(predictor.kernel, words, predictor.references.take(weighted).read(), weights[weighted]),
-        probability=None if decisions.probabilities is None else float(decisions.probabilities[0, number]),
-    )
+def _iter_evidence(predictor: Predictor, words: ImageWords, decisions: Decisions, *numbers: int) -> Iterator[Evidence]:
+    """For the classes with these numbers. Their references lie in the same shards, which are read once."""
+    needed = np.flatnonzero(predictor.svm.weights[:, numbers].any(axis=1))
+    references = predictor.references.take(needed).read()
+    for number in numbers:
+        weights = predictor.svm.weights[needed, number]
+        weighted = np.flatnonzero(weights)
+        yield Evidence(
+            label=predictor.classes[number],
+            score=float(decisions.values[0, number]),
+            bias=float(predictor.svm.bias[number]),
+            shares=_shares(predictor.kernel, words, [references[index] for index in weighted], weights[weighted]),
+            probability=None if decisions.probabilities is None else float(decisions.probabilities[0, number]),
+        )
 
 
 def _candidates(model: Model, label: str | None) -> Gallery:

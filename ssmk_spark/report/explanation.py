@@ -126,9 +126,7 @@ def draw_explanation(figure: Figure, explained: Explanation) -> None:
     page.top = right.top - _GAP / 2
     scope = "" if explained.asked is None else f" of {explained.asked}"
     page.line(f"The nearest training images{scope}", size=11, weight="bold")
-    page.line(
-        "In yellow: the quarter of each that matches this image best, beyond what any image matches.", 8, NOTE_COLOUR
-    )
+    page.line("In yellow: where each matches this image more than it matches others.", 8, NOTE_COLOUR)
     page.top -= _GAP / 4
     for column, match in zip(page.split(SHOWN_MATCHES), explained.matches, strict=False):
         _draw_match(column, match, explained.image.recipe)
@@ -215,8 +213,8 @@ def _draw_match(column: _Column, match: Match, recipe: Recipe) -> None:
         axes.text(0.5, 0.5, "This training image\nis gone or has changed", ha="center", va="center", color=NOTE_COLOUR)
         return
     axes = column.image(picture, _MATCH_HEIGHT)
-    likeness = spread_out(match.places, match.shares - match.usual_shares, picture.shape, _MATCH_BLUR_CELLS)
-    levels = np.quantile(likeness, [1 - MARKED_SHARE, 1])
+    likeness = spread_out(match.places, match.surplus, picture.shape, _MATCH_BLUR_CELLS)
+    levels = np.quantile(likeness, [1 - MARKED_SHARE, 1]).clip(min=0)
     if levels[0] < levels[1]:
         axes.contourf(likeness, levels, colors=MATCH_COLOUR, alpha=0.2, extent=(0, 1, 0, 1))
         axes.contour(likeness, levels[:1], colors=MATCH_COLOUR, linewidths=1, extent=(0, 1, 0, 1))
