@@ -39,7 +39,7 @@ def gram(grids: str, against: str | None, out: str, **shared: Any) -> Summary:
         assert columns is not None
         check_same_words(rows, columns, (sources[0].location, sources[-1].location))
         blocks = compute_blocks(run, rows, columns)
-        pairs, row_key = run.stages[-1].pairs, rows.save(run.store)
+        pairs, row_key = sum(stage.pairs or 0 for stage in run.stages), rows.save(run.store)
         manifest = GramManifest(
             settings=settings,
             shape=(len(rows), len(columns)),

@@ -1,4 +1,4 @@
-"""What tasks and the driver need in memory. Every stage sizes its work from here."""
+"""What tasks and the driver need in memory: the estimates by which bands, fits and plans are sized."""
 
 import math
 import os

@@ -17,7 +17,10 @@ def local_cores() -> int:
 
 @lru_cache(maxsize=1)
 def _blas(loaded_modules: int) -> ThreadpoolController:
-    """Finding the libraries is slow, so it is done again only after an import, which may have brought another."""
+    """Finding the libraries is slow, so it is done again only after an import, which may have brought another.
+
+    Before threadpoolctl 3.8 this search could deadlock with an import in another thread.
+    """
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -1,4 +1,4 @@
 """The marks by which an output folder says which of its names are ours."""
 
 OWNED = "store/ssmk-owned"
-"""Holds an empty file for each name at the top of an output folder that the job may replace."""
+"""Holds a file for each name at the top of an output folder that the job has written."""

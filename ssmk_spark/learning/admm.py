@@ -46,7 +46,7 @@ def fold_values(
         bias = (signs + _PENALTY * (bounded - debt)).mean(axis=0)
         values[index:, :, present] = test_rows @ weights + bias
         if np.abs(bounded).max() < np.float32(c):
-            break  # no weight is held back by C, so a larger C gives the same machine
+            break  # no weight is held back by C, so a larger C gives the same SVM
     return values
 
 

@@ -63,5 +63,5 @@ def _class_values(gram: Array, labels: Array, split: Split, candidates: Sequence
         support = np.flatnonzero(fitted.weights)
         values[index:] = gram[np.ix_(split.test, support)] @ fitted.weights[support] + fitted.bias
         if np.abs(fitted.weights).max() < c:
-            break  # no weight is held back by C, so a larger C gives the same machine
+            break  # no weight is held back by C, so a larger C gives the same SVM
     return values

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.memory import TaskMemory
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array, ImageWords
@@ -100,7 +99,7 @@ class Predictor:
         """With a weighted sum, if the kernel gains by one and it fits a task."""
         references = self.references
         size = self.kernel.weighted_bytes(len(references), references.points, references.channels, len(self.classes))
-        if not self.kernel.tabulates or size > TaskMemory().spare_bytes:
+        if not self.kernel.tabulates or size > self.kernel.memory.spare_bytes:
             return self
         return replace(self, prepared=self.kernel.weigh(references.read(), self.svm.weights).arrays())
 

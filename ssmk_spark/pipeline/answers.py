@@ -13,6 +13,7 @@ import numpy as np
 
 from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.files.location import Location
+from ssmk_spark.kernels.kernel import kernel_of
 from ssmk_spark.model.describing import try_open
 from ssmk_spark.model.predictor import takes_only_grids
 from ssmk_spark.pipeline.checking import inspect_files
@@ -33,7 +34,7 @@ from ssmk_spark.store.versions import key_of
 log = logging.getLogger(__name__)
 
 TASK_IMAGES = 2048
-_TASK_POINTS = 3_000_000
+_SHARE_OF_A_BAND = 0.6
 _LEAST_TASK_IMAGES = 16
 _ALWAYS_SMALL = 16
 _SMALL_IMAGES = 256
@@ -93,9 +94,10 @@ def _in_order_of(items: Sequence[Item], parts: Sequence[Answers]) -> Replies:
     return {name: np.concatenate([part.replies[name] for part in parts])[order] for name in parts[0].replies}
 
 
-def _task_images(targets: Collection) -> int:
-    """The images are taken to be about as large as the model's."""
-    return max(1, min(TASK_IMAGES, targets.images_in(_TASK_POINTS)))
+def _task_images(run: Run, like: Collection) -> int:
+    """How many images of about these sizes a task holds. It also holds the model, so they fill only part of a band."""
+    images_a_band = len(like) / kernel_of(run.settings).band_load(len(like), like.points)
+    return max(1, min(TASK_IMAGES, int(_SHARE_OF_A_BAND * images_a_band)))
 
 
 def _answer_images(question: Question, store: Store, items: Sequence[Item]) -> tuple[Answers, list[Item], Tally]:
@@ -122,7 +124,7 @@ def _answer_all_images(run: Run, question: Question, targets: Collection, items:
         answered, tally = [item for item in found.items if item.digest in done], found.tally
         items = [item for item in found.items if item.digest not in done]
     with run.task_stage(question.stage, "images", len(answered) + len(items), len(answered)) as stage:
-        tasks = stage.chunks(items, _task_images(targets), _LEAST_TASK_IMAGES)
+        tasks = stage.chunks(items, _task_images(run, targets), _LEAST_TASK_IMAGES)
         for answers, readable, others in stage.map(
             partial(_answer_images, question, Store(run.output.location)), tasks
         ):
@@ -165,7 +167,7 @@ def _answer_all_grids(run: Run, question: Question, targets: Collection, grids: 
     if question.takes_stored_blocks:
         tasks, fresh = _with_stored_blocks(run, pending, targets)
     with run.task_stage(question.stage, "images", len(distinct), len(distinct) - len(pending)) as stage:
-        chunks = stage.chunks(fresh, _task_images(grids), _LEAST_TASK_IMAGES)
+        chunks = stage.chunks(fresh, _task_images(run, grids), _LEAST_TASK_IMAGES)
         tasks += [_GridsTask(pending.take(chunk)) for chunk in chunks]
         parts += stage.map(partial(_answer_grids, question, Store(run.output.location)), tasks)
     return Answered(grids.items, _in_order_of(grids.items, parts), tally)

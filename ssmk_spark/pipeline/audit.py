@@ -128,8 +128,15 @@ def _doubts(run: Run, images: Collection, groups: Array) -> dict[int, Doubt]:
     classes, labels = class_numbers(judged.items)
     with run.stage("Check labels", "classes", len(classes)) as stage, one_thread():
         matrix = compute_blocks(run, images, images).matrix(judged, judged, np.float64)
-        how = (labels, groups[labelled], run.settings.svm, run.driver_threads, stage.reach)
-        fit = fit_svm(matrix, *how, choosing_images=len(judged))
+        fit = fit_svm(
+            matrix,
+            labels,
+            groups[labelled],
+            run.settings.svm,
+            run.driver_threads,
+            stage.reach,
+            choosing_images=len(judged),
+        )
         found = doubt_labels(labels[fit.held_out], fit.held_out_values)
     return {
         labelled[place]: Doubt(float(doubt), classes[suggested])

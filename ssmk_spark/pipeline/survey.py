@@ -1,5 +1,6 @@
 """The first stage: which files look like whole images, and the hash of each one's content. Nothing is decoded yet."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -97,6 +98,7 @@ def survey(run: Run, items: Sequence[Item]) -> Survey:
             findings[index] = finding
 
     usable, deep, tally, lasting = [], set(), Tally(), {}
+    namesakes = Counter(map(_address, items))
     for item, found in zip(items, findings, strict=True):
         assert found is not None
         if isinstance(found, UnreadableImageError):
@@ -105,7 +107,7 @@ def survey(run: Run, items: Sequence[Item]) -> Survey:
         usable.append(replace(item, digest=found.digest))
         if found.deep:
             deep.add(found.digest)
-        if found.stamp and _address(item):
+        if found.stamp and _address(item) and namesakes[_address(item)] == 1:
             lasting[_address(item)] = found
     if lasting != earlier:
         save_findings(run.store, lasting)

@@ -120,11 +120,10 @@ def fit(
     with run.stage("Fit SVM", "classes", len(classes)) as stage, one_thread():
         matrix = blocks.matrix(training, references, np.float64 if count is None else np.float32)
         diagonal = matrix[chosen, np.arange(len(chosen))]
-        how = (labels, groups, settings.svm, run.driver_threads, stage.reach)
         if count is None:
-            result = fit_svm(matrix, *how, held_out_values=True)
+            result = fit_svm(matrix, labels, groups, settings.svm, run.driver_threads, stage.reach)
         else:
-            result = fit_landmark_svm(matrix, chosen, *how, held_out_values=True)
+            result = fit_landmark_svm(matrix, chosen, labels, groups, settings.svm, run.driver_threads, stage.reach)
     model = Model(Predictor(settings, fitted, classes, result.svm, references), training)
     model = with_confidence(model, result, blocks, chosen, labels, groups)
     return Training(model, blocks, chosen, diagonal, groups, links, result.unconverged)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from ssmk_spark.core.errors import UnreadableImageError
+from ssmk_spark.core.errors import InputError, UnreadableImageError
 from ssmk_spark.features.decoding import Content, NotAnImageError, starts_like_image
 from ssmk_spark.files.backend import AccessError
 from ssmk_spark.files.location import Entry, Location
@@ -53,7 +53,10 @@ class Reader(ABC):
 
     @property
     def address(self) -> str | None:
-        """The text under which the survey remembers this image, and a stored collection names it."""
+        """The text under which the survey remembers this image, and a stored collection names it.
+
+        No two images of a source should share it.
+        """
         return None
 
 
@@ -135,9 +138,12 @@ def stamp_of(entry: Entry, asked_ns: int) -> str | None:
     return f"{entry.size} {entry.modified_ns} {entry.changed_ns} {entry.inode}"
 
 
-def reader_at(address: str) -> Reader:
-    """The reader of the file that has this `address`."""
-    file = Location.parse(address)
+def reader_at(address: str) -> Reader | None:
+    """The reader of the file that has this `address`. Any other kind of address cannot be read back."""
+    try:
+        file = Location.parse(address)
+    except InputError:
+        return None
     # An address spells a byte that is not UTF-8 as \xNN, which a name may also hold as it stands.
     raw, escapes = _ESCAPED_BYTE.subn(lambda found: bytes.fromhex(found[1].decode()), os.fsencode(file.path))
     if escapes and not file.remote and file.kind() is None:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from enum import StrEnum
 
 from ssmk_spark.files.location import Location
+from ssmk_spark.files.owned import OWNED
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.store.records import read_json, write_json
 
@@ -35,7 +36,7 @@ class Store:
 
     @property
     def marks(self) -> Location:
-        return self.location / "ssmk-owned"
+        return self.location.parent / OWNED
 
     @property
     def runs(self) -> Location:
