@@ -7,7 +7,7 @@ from typing import Any
 
 from ssmk_spark.core.errors import InputError
 
-_TEXT_KEYS = ("input.label_pattern",)
+_TEXT_KEYS = ("input.label_pattern", "descriptor.network")
 _TEXT_LIST_KEYS = ("input.exclude",)
 """The values of these keys are users' text, whose case and commas count."""
 

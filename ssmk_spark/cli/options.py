@@ -30,7 +30,7 @@ settings = _together(
     click.option(
         "--preset",
         metavar="NAME|FILE.toml",
-        help="default, fast, invariant, ssmk-paper, sampling-paper, or your own file.",
+        help="default, fast, network, invariant, ssmk-paper, sampling-paper, or your own file.",
     ),
     click.option(
         "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting. `ssmk settings` lists them."

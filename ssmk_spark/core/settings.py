@@ -62,7 +62,7 @@ class InputSettings(Section):
 
 class DescriptorSettings(Section):
     name: Annotated[str, _Lowered] = "sift"
-    """`sift`, or `pca-sift`: the gradients of a turned 41 x 41 patch."""
+    """`sift`, `pca-sift` (the gradients of a turned 41 x 41 patch), or `network` for the network's channel alone."""
     max_side: int | None = Field(default=None, ge=16)
     """Images with a longer side are shrunk to this many pixels. Unset, none is."""
     min_side: int | None = Field(default=None, ge=1, le=2000)
@@ -95,6 +95,12 @@ class DescriptorSettings(Section):
     """Above 0, add a channel of this many words for the Lab colours around each point."""
     string_words: int = Field(default=0, ge=0, le=65_535)
     """Above 0, add a last channel of this many words for the middle bin size. Strings pay with few words."""
+    network: str | None = None
+    """A hub name, a model folder or an ONNX file. Its words and its pooled vector make a channel after all others."""
+    network_words: int = Field(default=1000, ge=1, le=65_535)
+    """Words in the network's channel."""
+    eight_bit: bool = False
+    """Export a transformer with 8-bit weights, which run twice as fast. Convolutions and ONNX files stay as they are."""
 
     @property
     def unit_length(self) -> bool:
@@ -160,6 +166,17 @@ class KernelSettings(Section):
     """The degree of `polynomial`, (x.y + 1) ** degree."""
     gamma: float = Field(default=1, gt=0)
     """The rate of `rbf`, exp(-gamma * squared distance)."""
+    pooled_weight: float = Field(default=1, ge=0, le=100)
+    """With a network: the weight of its pooled vector, where the other channels' histograms have 1."""
+    network_weight: float = Field(default=1, ge=0, le=100)
+    """With a network: the weight of its words' histograms."""
+    network_string_weight: float = Field(default=1, ge=0, le=100)
+    """With a network, for `ssmk`: the weight of its words' strings."""
+
+    @property
+    def strings(self) -> bool:
+        """Whether neighbours count."""
+        return self.name == "ssmk" and self.neighbors > 0
 
 
 class SvmSettings(Section):
@@ -219,6 +236,12 @@ class Settings(Section):
     def _consistent(self) -> "Settings":
         if self.kernel.pool_scales and not self.vocabulary.shared:
             raise ValueError("kernel.pool_scales needs vocabulary.shared=true")
+        if self.descriptor.name == "network":
+            kernel = self.kernel
+            if self.descriptor.network is None:
+                raise ValueError("descriptor.name=network needs descriptor.network")
+            if not (kernel.pooled_weight or kernel.network_weight or (kernel.network_string_weight and kernel.strings)):
+                raise ValueError("with descriptor.name=network, kernel.pooled_weight and the other weights are all 0")
         return self
 
     def flat(self) -> dict[str, Any]:

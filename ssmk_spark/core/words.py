@@ -12,6 +12,8 @@ Array = NDArray[Any]
 
 MAX_WORD = 65_534
 MAX_POINTS = 1 << 22
+POOLED_ONE = (1 << 15) - 1
+"""The whole number that stands for 1 in a pooled vector."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,14 @@ class WordGrid:
     centres: like words, bool: which points are string centres. None means all.
     turns:   like words, uint8: each point's orientation in eighths of a turn, clockwise
     places:  (points, 2) float32: y and x of scattered points, as fractions of the image's sides
+    pooled:  (length,) int16: in a network's channel, its vector of the whole image, of the length POOLED_ONE
     """
 
     words: Array
     centres: Array | None = None
     turns: Array | None = None
     places: Array | None = None
+    pooled: Array | None = None
 
     def chosen(self, values: Array) -> Array:
         """The entries of a per-point array that belong to string centres, row by row."""

@@ -11,7 +11,9 @@ from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import Content, Pixels, decode, enlarged
 from ssmk_spark.features.descriptors.base import Descriptor
 from ssmk_spark.features.descriptors.colour import Colour
+from ssmk_spark.features.descriptors.network import NetworkPatches
 from ssmk_spark.features.image import SampledImage
+from ssmk_spark.features.network.graph import Network
 from ssmk_spark.features.recipe import Recipe
 
 
@@ -36,21 +38,26 @@ class Channel:
 
 
 class Extractor:
-    """The channels are those of `descriptor.name`, then colour, then the few words for strings.
+    """The channels are those of `descriptor.name`, then colour, then the few words for strings, then the network's.
 
     The first `scales` of them differ only in their bin size.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.recipe, settings = recipe, recipe.descriptor
         self.descriptors: list[Descriptor] = descriptor_kind(settings.name).channels(recipe)
         self.channels = [Channel(index) for index in range(len(self.descriptors))]
         self.scales = min(len(settings.bin_sizes), len(self.channels))
-        if settings.colour_words:
+        if self.scales and settings.colour_words:
             self.channels.append(Channel(len(self.descriptors), settings.colour_words))
             self.descriptors += Colour.channels(recipe)
-        if settings.string_words:
+        if self.scales and settings.string_words:
             self.channels.append(Channel((self.scales - 1) // 2, settings.string_words))
+        self.network = network
+        self._patches = NetworkPatches(recipe, network) if network else None
+        if self._patches:
+            self.channels.append(Channel(len(self.descriptors), settings.network_words))
+            self.descriptors.append(self._patches)
 
     def open(self, content: Content | Pixels) -> SampledImage:
         """Pixels are those of an image that was opened under this recipe before."""
@@ -60,6 +67,10 @@ class Extractor:
         colour = recipe.sampling.colour or any(descriptor.needs_colour for descriptor in self.descriptors)
         pixels = decode(content, settings.max_side, colour, recipe.bands, recipe.ranges)
         return SampledImage(enlarged(pixels, min(settings.min_side or 0, settings.max_side or np.inf)), recipe)
+
+    def pooled(self, image: SampledImage) -> Array | None:
+        """The network's vector of the whole image, if there is a network."""
+        return self._patches.pooled(image) if self._patches else None
 
     def sample(self, image: SampledImage, count: int, seed: int) -> list[Array | None]:
         """For each descriptor, the vectors of up to `count` points in a random order; None if it has no points."""

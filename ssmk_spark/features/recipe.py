@@ -1,13 +1,17 @@
 """All that decides an image's descriptors."""
 
-from typing import Self
+from typing import Any, Self
 
 from ssmk_spark.core.settings import DescriptorSettings, SamplingSettings, Section, Settings
 from ssmk_spark.features.decoding import ValueRange
+from ssmk_spark.features.network.graph import NetworkIdentity
 
 
 class Recipe(Section):
-    """`ranges` map deep pixels to 8 bits. They are measured on training images, and the rest are settings."""
+    """`ranges` map deep pixels to 8 bits. They are measured on training images.
+
+    `network` is what `descriptor.network` named when the vocabulary was learned. The rest are settings.
+    """
 
     descriptor: DescriptorSettings
     sampling: SamplingSettings
@@ -15,6 +19,12 @@ class Recipe(Section):
     seed: int
     bands: tuple[int, ...] | None = None
     ranges: tuple[ValueRange, ...] = ()
+    network: NetworkIdentity | None = None
+
+    def key_values(self) -> dict[str, Any]:
+        """Its values as JSON, less a network's settings where there is none."""
+        idle = None if self.network else {"network": True, "descriptor": {"network", "network_words", "eight_bit"}}
+        return self.model_dump(mode="json", exclude=idle)  # type: ignore[arg-type]
 
     @property
     def halves(self) -> bool:

@@ -1,18 +1,19 @@
 """Visual words: learning them from sampled descriptors, and finding each descriptor's nearest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.words import Array, ImageWords, WordGrid
+from ssmk_spark.core.words import POOLED_ONE, Array, ImageWords, WordGrid
 from ssmk_spark.features.decoding import Content, Pixels
 from ssmk_spark.features.descriptors.base import Vectors
 from ssmk_spark.features.extractor import Extractor
 from ssmk_spark.features.image import SampledImage
+from ssmk_spark.features.network.graph import GraphSource, Network, unit_length
 from ssmk_spark.features.projection import Projection
 from ssmk_spark.features.recipe import Recipe
 
@@ -28,7 +29,7 @@ def learn_words(sample: Array, size: int, quick: bool, seed: int) -> Array:
     if len(sample) < size:
         raise InputError(
             f"The training images give {len(sample):,} descriptors, fewer than the {size:,} words asked for. "
-            "Add images, or lower vocabulary.size."
+            "Add images, or lower vocabulary.size (for a network, descriptor.network_words)."
         )
     effort = _QUICK if quick else _THOROUGH
     init_size = max(3 * size, 2048)
@@ -53,15 +54,30 @@ def _nearest_words(vectors: Array, scorer: Array) -> Array:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Turns images into words. There is a projection for each descriptor, and (words, length) for each channel."""
+    """Turns images into words. There is a projection for each descriptor, and (words, length) for each channel.
+
+    pooled_mean: with a network, the mean pooled vector of the vocabulary's images. What all of them share would
+    otherwise make the kernel's spread, and so its weight, differ from one set of images to the next.
+    """
 
     recipe: Recipe
     projections: Sequence[Projection | None]
     centres: Sequence[Array]
+    network: Network | None = None
+    pooled_mean: Array | None = None
+
+    def with_graph_from(self, source: GraphSource) -> "Vocabulary":
+        """The same vocabulary, whose network's graph is had from elsewhere."""
+        assert self.network is not None
+        return replace(self, network=replace(self.network, source=source))
+
+    def in_memory(self) -> "Vocabulary":
+        """A copy that needs no file."""
+        return replace(self, network=self.network.in_memory()) if self.network else self
 
     @cached_property
     def extractor(self) -> Extractor:
-        return Extractor(self.recipe)
+        return Extractor(self.recipe, self.network)
 
     @cached_property
     def _scorers(self) -> list[Array]:
@@ -75,6 +91,9 @@ class Vocabulary:
         grids: dict[int, WordGrid] = {}
         for index in range(len(self.extractor.descriptors)):
             grids |= self._grids_of_descriptor(image, index)
+        if (pooled := self.extractor.pooled(image)) is not None:
+            fixed_point = np.rint(unit_length(pooled - self.pooled_mean) * POOLED_ONE).astype(np.int16)
+            grids[max(grids)] = replace(grids[max(grids)], pooled=fixed_point)
         return tuple(grids[channel] for channel in sorted(grids))
 
     def _grids_of_descriptor(self, image: SampledImage, index: int) -> dict[int, WordGrid]:

@@ -15,17 +15,20 @@ from numpy.typing import ArrayLike
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.memory import TaskMemory
-from ssmk_spark.core.settings import Settings
+from ssmk_spark.core.settings import KernelSettings, Settings
 from ssmk_spark.core.words import Array, ImageWords, WordGrid, checked_words
 from ssmk_spark.kernels.named import joined, separated
 from ssmk_spark.kernels.parts.base import Block, Images, Part, Prepared, Weighted, lengths
+from ssmk_spark.kernels.parts.channels import OnChannels
 from ssmk_spark.kernels.parts.histograms import HistogramPart
 from ssmk_spark.kernels.parts.intersection import IntersectionPart
+from ssmk_spark.kernels.parts.pooled import PooledPart
 from ssmk_spark.kernels.parts.strings import StringPart
 from ssmk_spark.kernels.shares import no_shares, on_grids
 from ssmk_spark.kernels.strings.table import Layout
 
 _ROWS_AT_ONCE = 64  # parts are summed in float64, which a whole block has no room for
+_BEFORE_THE_NETWORK, _THE_NETWORK = slice(None, -1), slice(-1, None)  # its channel is the last
 
 
 def kernel_of(settings: Settings) -> "Kernel":
@@ -34,20 +37,42 @@ def kernel_of(settings: Settings) -> "Kernel":
 
 
 def _weighted_parts(settings: Settings) -> list[tuple[float, Part]]:
+    if settings.descriptor.network is None:
+        return _parts_on_words(settings)
+    others = [] if settings.descriptor.name == "network" else _parts_on_words(settings)
+    on_others = [(weight, OnChannels(part, _BEFORE_THE_NETWORK)) for weight, part in others]
+    return [*on_others, *_parts_on_network(settings.kernel)]
+
+
+def _parts_on_words(settings: Settings) -> list[tuple[float, Part]]:
     kernel = settings.kernel
     pooled = len(settings.descriptor.bin_sizes) if kernel.pool_scales else 1
-    counted = Layout(0, 1, kernel.pyramid, pooled, kernel.polar)
-    if kernel.name not in ("ssmk", "intersection"):
-        return [(1, HistogramPart(counted, kernel))]
-    intersection = IntersectionPart(counted, kernel.power)
-    if kernel.name == "intersection" or kernel.neighbors == 0:
-        return [(1, intersection)]
+    histograms = _histogram_part(kernel, Layout(0, 1, kernel.pyramid, pooled, kernel.polar))
+    if not kernel.strings:
+        return [(1, histograms)]
     if kernel.string_weight is None:
         every_layer = Layout(kernel.neighbors, kernel.distance, kernel.pyramid, pooled, kernel.polar)
         return [(1, StringPart(every_layer, kernel.power))]
     channel = -1 if settings.descriptor.string_words else 0
     strings = StringPart(Layout(kernel.neighbors, kernel.distance), kernel.power, channel)
-    return [(1, intersection), (kernel.string_weight, strings)]
+    return [(1, histograms), (kernel.string_weight, strings)]
+
+
+def _parts_on_network(kernel: KernelSettings) -> list[tuple[float, Part]]:
+    """A network's vectors know their surroundings already, so its words need no pyramid."""
+    strings = StringPart(Layout(kernel.neighbors, kernel.distance), kernel.power)
+    parts: list[tuple[float, Part]] = [
+        (kernel.pooled_weight, PooledPart()),
+        (kernel.network_weight, OnChannels(_histogram_part(kernel, Layout(0)), _THE_NETWORK)),
+        (kernel.network_string_weight if kernel.strings else 0, OnChannels(strings, _THE_NETWORK)),
+    ]
+    return [(weight, part) for weight, part in parts if weight]
+
+
+def _histogram_part(kernel: KernelSettings, layout: Layout) -> Part:
+    if kernel.name in ("ssmk", "intersection"):
+        return IntersectionPart(layout, kernel.power)
+    return HistogramPart(layout, kernel)
 
 
 class Kernel:

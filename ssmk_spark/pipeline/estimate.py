@@ -163,4 +163,4 @@ def _turned(grid: WordGrid, way: int) -> WordGrid:
         return grid
     parts = (grid.words, grid.centres, grid.turns)
     words, centres, turns = (part if part is None else np.rot90(part.T if way & 4 else part, way) for part in parts)
-    return WordGrid(np.asarray(words), centres, turns)
+    return WordGrid(np.asarray(words), centres, turns, pooled=grid.pooled)

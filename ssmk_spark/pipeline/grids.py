@@ -38,7 +38,8 @@ def describe(run: Run, learned: VocabularyResult, *parts: Sequence[Item]) -> lis
         ordered = [new[digest] for digest in sorted(new)]
         tasks += [ItemsTask.of(ordered[start : start + size], learned.decoded) for start in range(0, len(new), size)]
     with run.task_stage("Describe images", "images", len(wanted), reused) as stage:
-        work = partial(_describe, learned.fitted.vocabulary, Store(run.output.location), series)
+        vocabulary = learned.fitted.with_network_in(run.store).vocabulary  # tasks may not see where it came from
+        work = partial(_describe, vocabulary, Store(run.output.location), series)
         results = stage.map(work, sorted(tasks, key=len, reverse=True))
     raise_if_any(rejects for _, rejects in results)
     shards += [contents for written, _ in results for contents in written]

@@ -18,13 +18,18 @@ from ssmk_spark.sources.base import Item
 _LIGHT_IMAGES = 256
 _LIGHT_BYTES = 64 * MEGABYTE
 _KEPT_PIXEL_BYTES = 128 * MEGABYTE
+_KEPT_BYTES_WITH_NETWORK = 256 * MEGABYTE  # its output is about as large as the pixels
 
 
 @dataclass
 class Samples:
-    """by_image: for each image and descriptor, (points, length) or None. decoded: small images' pixels, by digest."""
+    """by_image: for each image and descriptor, (points, length) or None.
+    pooled:   with a network, each image's pooled vector
+    decoded:  by digest, small images' pixels, with the network's output for them
+    """
 
     by_image: list[list[Array | None]] = field(default_factory=list)
+    pooled: list[Array] = field(default_factory=list)
     decoded: dict[str, Pixels] = field(default_factory=dict)
 
 
@@ -72,7 +77,9 @@ def _sample(
     for item, image in rejects.iter_images(extractor, task.items, task.decoded):
         vectors = extractor.sample(image, count, int(item.digest, 16))
         samples.by_image.append(list(map(_projected, projections, vectors)))
-        if image.pixels.grey.nbytes * (1 if image.pixels.rgb is None else 4) <= kept_bytes:
+        if (pooled := extractor.pooled(image)) is not None:
+            samples.pooled.append(pooled)
+        if image.pixels.nbytes <= kept_bytes:
             samples.decoded[item.digest] = image.pixels
     return samples, rejects
 
@@ -92,11 +99,13 @@ def sample_descriptors(
     """Up to `count` projected vectors of each image and descriptor."""
     items = task.items
     with run.task_stage(name, "images", len(items), light=is_light(items, _LIGHT_IMAGES, _LIGHT_BYTES)) as stage:
-        work = partial(_sample, extractor, projections, count, _KEPT_PIXEL_BYTES // len(items))
+        kept_bytes = _KEPT_BYTES_WITH_NETWORK if extractor.network else _KEPT_PIXEL_BYTES
+        work = partial(_sample, extractor, projections, count, kept_bytes // len(items))
         results = stage.map(work, [ItemsTask.of(chunk, task.decoded) for chunk in stage.chunks(items, 250, 4)])
     raise_if_any(rejects for _, rejects in results)
     total = Samples()
     for samples, _ in results:
         total.by_image += samples.by_image
+        total.pooled += samples.pooled
         total.decoded |= samples.decoded
     return total

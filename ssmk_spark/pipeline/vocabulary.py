@@ -16,6 +16,8 @@ from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import Pixels
 from ssmk_spark.features.extractor import Extractor
+from ssmk_spark.features.network.finding import find_network
+from ssmk_spark.features.network.graph import Network
 from ssmk_spark.features.projection import Projection
 from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.features.vocabulary import Vocabulary, learn_words
@@ -24,6 +26,7 @@ from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.sampling import ItemsTask, Samples, measure_ranges, sample_descriptors
 from ssmk_spark.sources.base import Item
 from ssmk_spark.store.layout import Kind
+from ssmk_spark.store.networks import save_network
 from ssmk_spark.store.versions import stage_key
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
@@ -43,7 +46,8 @@ class VocabularyResult:
 
 def learn_vocabulary(run: Run, training: Sequence[Item], deep: Container[str]) -> VocabularyResult:
     """From a bounded sample that depends only on the seed and the images' content. `deep` holds digests."""
-    settings, recipe = run.settings, Recipe.of(run.settings)
+    settings, network = run.settings, _stored_network(run)
+    recipe = Recipe.of(settings).model_copy(update={"network": network.identity if network else None})
     distinct = list({item.digest: item for item in training}.values())
     order = content_order([item.digest for item in distinct], settings.seed, "vocabulary")
     items = [distinct[index] for index in order[: settings.vocabulary.images]]
@@ -53,7 +57,7 @@ def learn_vocabulary(run: Run, training: Sequence[Item], deep: Container[str]) -
     name = stage_key(
         "vocabulary",
         stage_key("words"),
-        recipe.model_dump(mode="json"),
+        recipe.key_values(),
         settings.vocabulary.model_dump(),
         digests,
         [item.digest for item in deep_items],
@@ -67,10 +71,18 @@ def learn_vocabulary(run: Run, training: Sequence[Item], deep: Container[str]) -
     run.runner.start()
     threading.Thread(target=_import_k_means).start()
     recipe = recipe.model_copy(update={"ranges": measure_ranges(run, deep_items)})
-    vocabulary, decoded = _Learner(run, Extractor(recipe), items).learn()
+    vocabulary, decoded = _Learner(run, Extractor(recipe, network), items).learn()
     fitted = FittedVocabulary(vocabulary, frozenset(digests) | {item.digest for item in deep_items})
     fitted.write(run.store, name)
     return VocabularyResult(fitted, decoded)
+
+
+def _stored_network(run: Run) -> Network | None:
+    """The network that the settings name, as it is now, in the run's store, where tasks read it."""
+    descriptor = run.settings.descriptor
+    if descriptor.network is None:
+        return None
+    return save_network(run.store, find_network(descriptor.network, descriptor.eight_bit))
 
 
 def _import_k_means() -> None:
@@ -85,7 +97,8 @@ class _Learner:
     def __init__(self, run: Run, extractor: Extractor, items: Sequence[Item]) -> None:
         self._run, self._extractor, self._items = run, extractor, items
         self._settings = run.settings.vocabulary
-        wanted = max(self._settings.samples, _LEAST_SAMPLES_A_WORD * self._settings.size)
+        most_words = max(self._settings.size, run.settings.descriptor.network_words if extractor.network else 0)
+        wanted = max(self._settings.samples, _LEAST_SAMPLES_A_WORD * most_words)
         self._samples_an_image = ceil_div(wanted, len(items))
         self._pca_samples_an_image = ceil_div(extractor.descriptors[0].pca_samples, min(len(items), _PCA_IMAGES))
 
@@ -104,14 +117,15 @@ class _Learner:
                 centres = self._centres(samples, unprojected)
         else:
             count = self._samples_an_image
-            if extractor.descriptors[0].dimensions:
+            if any(descriptor.dimensions for descriptor in extractor.descriptors):
                 count = max(count, self._pca_samples_an_image)
             everything = ItemsTask(self._items, {})
             samples = sample_descriptors(run, "Sample descriptors", extractor, everything, count, unprojected)
             with run.stage("Learn vocabulary", "channels", len(extractor.channels)):
                 projections = self._projections(samples)
                 centres = self._centres(samples, projections)
-        return Vocabulary(extractor.recipe, projections, centres), samples.decoded
+        pooled_mean = np.mean(samples.pooled, axis=0) if samples.pooled else None
+        return Vocabulary(extractor.recipe, projections, centres, extractor.network, pooled_mean), samples.decoded
 
     def _leader(self, index: int) -> int:
         """The descriptor, or the channel, whose result this one takes."""
@@ -141,7 +155,7 @@ class _Learner:
             if (dimensions := descriptors[index].dimensions) is None:
                 return None
             sample = self._stacked(samples.by_image[:_PCA_IMAGES], index, self._pca_samples_an_image, None)
-            return Projection.learn(sample, dimensions, settings.descriptor, settings.seed)
+            return Projection.learn(sample, dimensions, descriptors[index].settings, settings.seed)
 
         return self._for_each(learn, len(descriptors))
 

@@ -16,7 +16,7 @@ _BYTES_AHEAD = 256 << 20
 _ASSUMED_FILE_BYTES = 4 << 20
 _FEWEST_AHEAD = 2
 _DIGEST_DIGITS = 32
-_HASHED_ARRAYS = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4"}
+_HASHED_ARRAYS = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4", "pooled": "<i2"}
 
 
 def digest_of(content: Content) -> str:

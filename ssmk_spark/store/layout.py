@@ -21,6 +21,7 @@ class Kind(StrEnum):
     ANSWERS = "answers"
     BLOCKS = "blocks"
     COLLECTIONS = "collections"
+    NETWORKS = "networks"
     PREPARED = "prepared"
     SHARDS = "shards"
     VOCABULARIES = "vocabularies"

@@ -17,7 +17,14 @@ FOLDER = "grids"
 PART = re.compile(r"part-[0-9a-f]{20}\.parquet")
 
 _ITEM_COLUMNS = ("id", "label", "split", "group")
-_LIST_TYPES = {"words": pa.int32(), "centres": pa.bool_(), "turns": pa.int8(), "y": pa.float32(), "x": pa.float32()}
+_LIST_TYPES = {
+    "words": pa.int32(),
+    "centres": pa.bool_(),
+    "turns": pa.int8(),
+    "y": pa.float32(),
+    "x": pa.float32(),
+    "pooled": pa.int16(),
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class WordsNote:
 
 def _flat_lists(grid: WordGrid) -> dict[str, Array | None]:
     y, x = (None, None) if grid.places is None else grid.places.T
-    lists = {"words": grid.words, "centres": grid.centres, "turns": grid.turns, "y": y, "x": x}
+    lists = {"words": grid.words, "centres": grid.centres, "turns": grid.turns, "y": y, "x": x, "pooled": grid.pooled}
     return {name: None if values is None else values.ravel() for name, values in lists.items()}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.arithmetic import ceil_div
+from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import ImageWords, WordGrid
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.layout import Kind, Store
@@ -17,7 +18,7 @@ from ssmk_spark.store.versions import key_of, stage_key
 SHARD_POINTS = 2_500_000
 """A shard closes early at this many points, so that two of them always fit a task."""
 
-_ARRAY_TYPES = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4"}
+_ARRAY_TYPES = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4", "pooled": "<i2"}
 _ALIGNMENT = 4
 
 
@@ -55,7 +56,7 @@ class Shard:
             for shape, *names in channels:
                 arrays = {}
                 for name in names:
-                    array_shape = (*shape, 2) if name == "places" else shape
+                    array_shape = {"places": (*shape, 2), "pooled": facts.get("pooled")}.get(name, shape)
                     arrays[name] = np.ndarray(array_shape, _ARRAY_TYPES[name], content, offset)
                     offset += ceil_div(arrays[name].nbytes, _ALIGNMENT) * _ALIGNMENT
                 grids.append(WordGrid(**arrays))
@@ -149,5 +150,10 @@ def _write_shard(location: Location, digests: Sequence[str], images: Sequence[Im
     points = sum(max(grid.words.size for grid in image) for image in images)
     content = np.frombuffer(b"".join(pieces) + bytes(_ALIGNMENT), np.int32)
     table = pa.Table.from_arrays([arrow_of(content)], ["bytes"])
-    write_sealed(location, table, {"digests": list(digests), "points": points, "grids": layouts})
+    facts = {"digests": list(digests), "points": points, "grids": layouts}
+    if shapes := {grid.pooled.shape for image in images for grid in image if grid.pooled is not None}:
+        if len(shapes) > 1:
+            raise InputError("These word grids have pooled vectors of different lengths, so they cannot be compared.")
+        facts["pooled"] = shapes.pop()
+    write_sealed(location, table, facts)
     return Shard(location, len(images), points, len(images[0]))

@@ -25,6 +25,10 @@ class Pixels:
     grey: Array
     rgb: Array | None = None
 
+    @property
+    def nbytes(self) -> int:
+        return self.grey.nbytes + (0 if self.rgb is None else self.rgb.nbytes)
+
 
 def enlarged(pixels: Pixels, min_side: float) -> Pixels:
     """The pixels with a longer side of at least min_side."""

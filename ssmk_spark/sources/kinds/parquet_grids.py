@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.words import WordGrid, checked_words
+from ssmk_spark.core.words import POOLED_ONE, Array, WordGrid, checked_words
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.parquet import Part, cell_text, partition_of, split_partition_folders
 from ssmk_spark.sources.base import GridRow, GridSource, Item
@@ -19,7 +19,7 @@ from ssmk_spark.sources.items import item_of_row
 from ssmk_spark.sources.reading import grid_digest
 
 _REQUIRED = ("id", "height", "width", "words")
-_LISTS = ("words", "centres", "turns", "y", "x")
+_LISTS = ("words", "centres", "turns", "y", "x", "pooled")
 _OF_THE_TABLE = ("vocabulary", "channel", "provenance")
 _OF_A_ROW = ("id", "label", "split", "group", "channel", "height", "width", "vocabulary_saw", "error")
 _GRID_BATCH_ROWS = 256
@@ -154,10 +154,11 @@ class ParquetGrids(GridSource):
                     raise InputError(f"A row of {file} has no id.")
                 where = f"The grid {row['id']!r} in {file}"
                 lists = {name: batch[name][index] for name in _LISTS if name in batch}
+                pooled = _pooled(lists.pop("pooled", None), where)
                 yield _Channel(
                     item_of_row(row["id"], row, where),
                     int(row.get("channel", 0)),
-                    _grid(lists, row["height"], row["width"], where),
+                    replace(_grid(lists, row["height"], row["width"], where), pooled=pooled),
                     row.get("vocabulary_saw", "").casefold() in ("true", "1"),
                 )
 
@@ -203,6 +204,16 @@ def _failures(batch: Batch) -> list[str]:
     return [
         error if error and not batch["words"][row].as_py() else "" for row, error in enumerate(_texts(batch["error"]))
     ]
+
+
+def _pooled(cell: Any, where: str) -> Array | None:
+    """A network's pooled vector, in the rows that have one. pandas may have turned its integers into floats."""
+    if not (isinstance(cell, pa.ListScalar) and len(cell.values or ())):
+        return None
+    values = cell.values.to_numpy(zero_copy_only=False)
+    if values.dtype.kind not in "iuf" or not np.array_equal(values, np.rint(values).clip(-POOLED_ONE, POOLED_ONE)):
+        raise InputError(f"{where} has a `pooled` vector that is not of whole numbers within ±{POOLED_ONE:,}.")
+    return values.astype(np.int16)
 
 
 def _grid(cells: dict[str, Any], height: str, width: str, where: str) -> WordGrid:

@@ -1,0 +1,137 @@
+"""Running a network, one image at a time and on one thread, so that its output depends on that image alone.
+
+A graph takes (1, 3, height, width) floats. Each of its outputs is one of these:
+
+    (1, length, rows, columns)   a map of patch vectors
+    (1, tokens, length)          a transformer's tokens: any class token and registers, then the patches row by row
+    (1, length)                  a vector for the whole image
+
+The first map, or set of tokens, gives the patch vectors. The pooled vector joins the whole-image vectors, each at unit
+length. A graph with none gives each output's class token, if it has one, and its mean patch.
+"""
+
+import hashlib
+import os
+import threading
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Section
+from ssmk_spark.core.words import Array
+from ssmk_spark.features.network.libraries import onnx_runtime
+from ssmk_spark.features.network.preprocessing import Preprocessing
+
+_KEPT_SESSIONS = 2
+_ONLY_FATAL_ERRORS = 4
+
+_sessions: dict[str, Any] = {}
+_opening = threading.Lock()
+
+
+class NetworkIdentity(Section):
+    """All that decides a network's output. digest is the SHA-256 of the graph, weights and all."""
+
+    digest: str
+    preprocessing: Preprocessing
+
+
+class GraphSource(Protocol):
+    """Where a graph's bytes can be had: memory, a stored file or a Spark broadcast."""
+
+    @property
+    def value(self) -> bytes: ...
+
+
+@dataclass(frozen=True, repr=False)
+class InMemory:
+    value: bytes
+
+
+@dataclass(frozen=True)
+class NetworkOutput:
+    """patches: (rows, columns, length) float32, each at unit length. pooled: (length,) float32."""
+
+    patches: Array
+    pooled: Array
+
+
+@dataclass(frozen=True)
+class Network:
+    """A process asks the source for the graph once, and then knows it by its digest."""
+
+    identity: NetworkIdentity
+    source: GraphSource
+
+    @classmethod
+    def of(cls, graph: bytes, preprocessing: Preprocessing) -> "Network":
+        return cls(NetworkIdentity(digest=digest_of_graph(graph), preprocessing=preprocessing), InMemory(graph))
+
+    def in_memory(self) -> "Network":
+        return replace(self, source=InMemory(self.source.value))
+
+    def run(self, rgb: Array) -> NetworkOutput:
+        """rgb is (height, width, 3) uint8."""
+        session, preprocessing = self._session(), self.identity.preprocessing
+        outputs = session.run(None, {session.get_inputs()[0].name: preprocessing.apply(rgb)})
+        return _interpreted([np.asarray(output[0], np.float32) for output in outputs], preprocessing)
+
+    def _session(self) -> Any:
+        digest = self.identity.digest
+        with _opening:
+            if digest not in _sessions:
+                _sessions[digest] = _open_session(self.source.value)
+                if len(_sessions) > _KEPT_SESSIONS:
+                    del _sessions[next(iter(_sessions))]
+            return _sessions[digest]
+
+
+def digest_of_graph(graph: bytes) -> str:
+    return hashlib.sha256(graph).hexdigest()
+
+
+def _open_session(graph: bytes) -> Any:
+    runtime = onnx_runtime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = _ONLY_FATAL_ERRORS  # the others are raised
+    # A graph from someone's model folder may name other files. They are sought where there can be none.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    try:
+        return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise InputError(f"ONNX Runtime {runtime.__version__} cannot load the network: {error}") from None
+
+
+def _interpreted(outputs: list[Array], preprocessing: Preprocessing) -> NetworkOutput:
+    """The outputs come without their first axis."""
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise InputError("The network gives values that are not finite. Check its weights and its preprocessing.")
+    maps: list[Array] = []
+    given: list[Array] = []
+    derived: list[Array] = []
+    for output in outputs:
+        if output.ndim == 3 and output[0].size > 1:
+            maps.append(output.transpose(1, 2, 0))
+            derived.append(output.mean(axis=(1, 2)))
+        elif output.ndim == 2 and len(output) > 1:
+            rows, columns = preprocessing.grid_of_tokens(len(output))
+            leading, patches = np.split(output, [len(output) - rows * columns])
+            maps.append(patches.reshape(rows, columns, -1))
+            derived += [*leading[:1], patches.mean(axis=0)]
+        else:
+            given.append(output.ravel())
+    if not maps:
+        raise InputError(
+            "The network gives no patch vectors. It needs an output of the shape (1, length, rows, columns) or "
+            "(1, tokens, length): export it without its classifier."
+        )
+    return NetworkOutput(unit_length(maps[0]), np.concatenate([unit_length(vector) for vector in given or derived]))
+
+
+def unit_length(vectors: Array) -> Array:
+    """Along the last axis. Zeros stay zeros."""
+    vectors = np.ascontiguousarray(vectors)
+    return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), np.float32(1e-12))[..., None]

@@ -1,0 +1,80 @@
+"""From pixels to a network's input, as its `preprocessor_config.json` describes it."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.settings import Section
+from ssmk_spark.core.words import Array
+
+CONFIG_FILE = "preprocessor_config.json"
+
+Side = Annotated[int, Field(ge=1, le=4096)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Preprocessing(Section):
+    """input = (resized pixels * scale - mean) / deviation. The defaults are ImageNet's.
+
+    The whole image is resized to the size that the configuration crops to, so that the grid covers all of it.
+    """
+
+    height: Side = 224
+    width: Side = 224
+    resample: Image.Resampling = Image.Resampling.BICUBIC
+    scale: Positive = 1 / 255
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    deviation: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self:
+        """What the folder's configuration says, and the defaults for the rest."""
+        file = folder / CONFIG_FILE
+        if not file.exists():
+            return cls()
+        try:
+            values = _values_of(json.loads(file.read_bytes()))
+            return cls.model_validate({name: value for name, value in values.items() if value is not None})
+        except (ValueError, TypeError, AttributeError, OSError) as error:
+            raise InputError(f"{file} is no configuration of an image processor: {error}") from None
+
+    def grid_of_tokens(self, tokens: int) -> tuple[int, int]:
+        """The rows and columns of the most square patches that these tokens can be. Other tokens come before them."""
+        rows = math.isqrt(tokens * self.height // self.width)
+        return rows, rows * self.width // self.height
+
+    def apply(self, rgb: Array) -> Array:
+        """(height, width, 3) uint8 of any size to (1, 3, self.height, self.width) float32."""
+        resized = np.asarray(Image.fromarray(rgb).resize((self.width, self.height), self.resample))
+        planes = np.ascontiguousarray(resized.transpose(2, 0, 1), np.float32)
+        planes *= np.float32(self.scale)
+        planes -= np.array(self.mean, np.float32)[:, None, None]
+        planes /= np.array(self.deviation, np.float32)[:, None, None]
+        return planes[None]
+
+
+def _values_of(config: dict[str, Any]) -> dict[str, Any]:
+    size = (config.get("crop_size") if config.get("do_center_crop", True) else None) or config.get("size")
+    if isinstance(size, dict):
+        height, width = (size.get(side, size.get("shortest_edge")) for side in ("height", "width"))
+    else:
+        height, width = size if isinstance(size, list) else (size, size)
+    normalises = config.get("do_normalize", True)
+    return {
+        "height": height,
+        "width": width,
+        "resample": config.get("resample"),
+        "scale": config.get("rescale_factor") if config.get("do_rescale", True) else 1,
+        "mean": _by_colour(config.get("image_mean") if normalises else 0),
+        "deviation": _by_colour(config.get("image_std") if normalises else 1),
+    }
+
+
+def _by_colour(value: Any) -> Any:
+    return [value] * 3 if isinstance(value, int | float) else value

@@ -1,0 +1,47 @@
+"""Stored networks: the graph that a vocabulary's words depend on, in a sealed file named by its digest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.features.network.graph import Network, NetworkIdentity, digest_of_graph
+from ssmk_spark.files.location import Location
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.sealed import arrow_of, intact, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.versions import key_of
+
+_WORD_BYTES = 8  # Parquet has no plain column of single bytes
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    """Is read when it is needed, so a task carries only its location."""
+
+    location: Location
+    digest: str
+
+    @property
+    def value(self) -> bytes:
+        table, facts = parse(read_sealed(self.location))
+        graph = numpy_of(table["bytes"]).view(np.uint8)[: facts["size"]].tobytes()
+        if digest_of_graph(graph) != self.digest:
+            raise DamagedFileError(f"{self.location} holds another network. Run the command that wrote it again.")
+        return graph
+
+
+def stored_network(store: Store, identity: NetworkIdentity) -> Network:
+    return Network(identity, StoredGraph(store.path(Kind.NETWORKS, key_of(identity.digest)), identity.digest))
+
+
+def save_network(store: Store, network: Network) -> Network:
+    """Keep it for the run's result, and return the stored one."""
+    key = key_of(network.identity.digest)
+    if not intact(location := store.path(Kind.NETWORKS, key)):
+        graph = network.source.value
+        content = np.frombuffer(graph + bytes(-len(graph) % _WORD_BYTES), np.int64)
+        table = pa.Table.from_arrays([arrow_of(content)], ["bytes"])
+        write_sealed(location, table, {"size": len(graph)}, compression="none")
+    store.retain(Kind.NETWORKS, key)
+    return stored_network(store, network.identity)
