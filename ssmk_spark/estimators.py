@@ -198,7 +198,8 @@ class WordGridTransformer(TransformerMixin, _Estimator):
 
     def fit(self, X: Iterable[Any], y: Any = None) -> Self:
         with self._surveyed(items_of(X)) as (run, dataset):
-            self.vocabulary_: Vocabulary = learn_vocabulary(run, dataset.items, dataset.deep).fitted.vocabulary
+            fitted = learn_vocabulary(run, dataset.items, dataset.deep).fitted
+            self.vocabulary_: Vocabulary = fitted.vocabulary.in_memory()
         return self
 
     def transform(self, X: Iterable[Any]) -> list[Array | ImageWords]:

@@ -102,7 +102,8 @@ class Model:
         """A copy that no longer needs its folder, and keeps what it prepares between calls."""
         training = self.training.in_memory()
         references = training if self.exact else self.predictor.references.in_memory()
-        return Model(replace(self.predictor, references=references, resident=True), training)
+        fitted = self.predictor.fitted.in_memory() if self.predictor.fitted else None
+        return Model(replace(self.predictor, fitted=fitted, references=references, resident=True), training)
 
     def save(self, path: PathLike) -> None:
         """Write a folder that `load_model` and the commands read."""

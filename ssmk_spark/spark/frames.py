@@ -22,6 +22,7 @@ from ssmk_spark.sources.reading import digest_of, read_item
 from ssmk_spark.spark.session import ship_package
 from ssmk_spark.store.origins import Origin, Provenance
 from ssmk_spark.store.published import WordsNote, grid_columns
+from ssmk_spark.store.vocabularies import FittedVocabulary
 
 _GRID_COLUMNS = {
     "vocabulary": "string",
@@ -100,13 +101,21 @@ def _transformed(
     return frame.sparkSession.createDataFrame(frame.rdd.mapPartitions(partition), schema, verifySchema=False)
 
 
-def _grid_rows(note: WordsNote, rows: Iterator[_Row]) -> Iterator[Cells]:
+def _with_broadcast_network(frame: Any, fitted: FittedVocabulary) -> FittedVocabulary:
+    """A copy whose network, if it has one, reaches each executor once and not with every task."""
+    if fitted.vocabulary.network is None:
+        return fitted
+    graph = frame.sparkSession.sparkContext.broadcast(fitted.vocabulary.network.source.value)
+    return replace(fitted, vocabulary=fitted.vocabulary.with_graph_from(graph))
+
+
+def _grid_rows(note: WordsNote, added: Sequence[str], rows: Iterator[_Row]) -> Iterator[Cells]:
     for row in rows:
         columns = {"error": [row.error]}
         if row.words is not None:
             columns = {name: array.to_pylist() for name, array in grid_columns([row.words], [row.digest], note).items()}
         for values in zip(*columns.values(), strict=True):
-            yield (*row.cells, *map(dict(zip(columns, values, strict=True)).get, _GRID_COLUMNS))
+            yield (*row.cells, *map(dict(zip(columns, values, strict=True)).get, added))
 
 
 def word_grids_frame(frame: Any, vocabulary: PathLike, column: str | None = None) -> Any:
@@ -117,7 +126,9 @@ def word_grids_frame(frame: Any, vocabulary: PathLike, column: str | None = None
     """
     origin = Origin.at(vocabulary)
     note = WordsNote(origin.fitted.key, Provenance.text(origin.settings, origin.folder.location), origin.fitted.seen)
-    return _transformed(frame, column, origin.fitted.vocabulary, _GRID_COLUMNS, partial(_grid_rows, note))
+    fitted = _with_broadcast_network(frame, origin.fitted)
+    added = _GRID_COLUMNS | ({"pooled": "array<smallint>"} if fitted.vocabulary.network else {})
+    return _transformed(frame, column, fitted.vocabulary, added, partial(_grid_rows, note, list(added)))
 
 
 def _prediction_columns(suffixes: Sequence[str]) -> dict[str, str]:
@@ -156,6 +167,8 @@ def predict_frame(frame: Any, model: Model | PathLike, column: str | None = None
     With `top` above 1, the runners-up follow as `prediction_2`, `probability_2` and so on.
     """
     predictor = replace((model if isinstance(model, Model) else load_model(model)).predictor, resident=False)
+    if predictor.fitted:
+        predictor = replace(predictor, fitted=_with_broadcast_network(frame, predictor.fitted))
     suffixes = rank_suffixes(top, predictor.classes)
     finish = partial(_prediction_rows, predictor, suffixes)
     return _transformed(frame, column, predictor.vocabulary, _prediction_columns(suffixes), finish)
