@@ -100,7 +100,7 @@ class DescriptorSettings(Section):
     network_words: int = Field(default=1000, ge=1, le=65_535)
     """Words in the network's channel."""
     eight_bit: bool = False
-    """Export a transformer with 8-bit weights, which run twice as fast. Convolutions and ONNX files stay as they are."""
+    """Export a transformer with 8-bit weights, which run twice as fast. Convolutions and ONNX files are unchanged."""
 
     @property
     def unit_length(self) -> bool:

@@ -1,6 +1,6 @@
 """The dot product of the pooled vectors that a network gave.
 
-Their entries are whole numbers below 2 ** 15, so every partial sum is exact in float64, whatever the order of additions.
+Their entries are whole numbers below 2 ** 15, so sums are exact in float64, whatever the order of additions.
 """
 
 from collections.abc import Mapping, Sequence
