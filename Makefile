@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 # scripts/find_java.py links a suitable Java into the environment.
 RUN := PATH="$(BIN):$$PATH" JAVA_HOME="$$($(BIN)/python scripts/find_java.py)"
 
-.PHONY: demo lint test test-quick cluster-demo dist test-oldest
+.PHONY: demo lint test test-quick test-network cluster-demo dist test-oldest
 
 demo: $(VENV)/.installed
 	$(RUN) $(BIN)/ssmk demo --out $(OUT)/demo
@@ -22,6 +22,17 @@ test: lint
 
 test-quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -m "not spark and not slow"
+
+# The export of real networks, in an environment of its own, since it needs torch and two downloads.
+# TORCH is the release that the export is tested with. Where pip is offered a CPU build of it, pip prefers that.
+TORCH ?= torch==2.13.0
+test-network: $(VENV)-network/.installed
+	$(VENV)-network/bin/pytest -q tests/export
+
+$(VENV)-network/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet '$(TORCH)' pytest rapidfuzz --editable '.[network]'
+	touch $@
 
 cluster-demo: $(VENV)/.installed
 	$(RUN) $(BIN)/python scripts/local_cluster.py $(OUT)/cluster

@@ -97,7 +97,7 @@ class DescriptorSettings(Section):
     """Above 0, add a last channel of this many words for the middle bin size. Strings pay with few words."""
     network: str | None = None
     """A hub name, a model folder or an ONNX file. Its words and its pooled vector make a channel after all others."""
-    network_words: int = Field(default=1000, ge=1, le=65_535)
+    network_words: int = Field(default=400, ge=1, le=65_535)
     """Words in the network's channel."""
     eight_bit: bool = False
     """Export a transformer with 8-bit weights, which run twice as fast. Convolutions and ONNX files are unchanged."""
@@ -166,11 +166,11 @@ class KernelSettings(Section):
     """The degree of `polynomial`, (x.y + 1) ** degree."""
     gamma: float = Field(default=1, gt=0)
     """The rate of `rbf`, exp(-gamma * squared distance)."""
-    pooled_weight: float = Field(default=1, ge=0, le=100)
+    pooled_weight: float = Field(default=1.5, ge=0, le=100)
     """With a network: the weight of its pooled vector, where the other channels' histograms have 1."""
-    network_weight: float = Field(default=1, ge=0, le=100)
+    network_weight: float = Field(default=0.4, ge=0, le=100)
     """With a network: the weight of its words' histograms."""
-    network_string_weight: float = Field(default=1, ge=0, le=100)
+    network_string_weight: float = Field(default=0.8, ge=0, le=100)
     """With a network, for `ssmk`: the weight of its words' strings."""
 
     @property

@@ -121,8 +121,9 @@ def test_estimators_outlive_their_files(images, network_file, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "changes", "says"),
     [
-        ("evaluate", {"descriptor.name": "network", "evaluate.splits": 2}, "SVM"),
-        ("evaluate", {"kernel.name": "rbf", "sampling.method": "random", "sampling.points": 50}, "SVM"),
+        ("evaluate", {"evaluate.splits": 2}, "SVM"),
+        ("train", {"descriptor.name": "network"}, "36 images"),
+        ("train", {"kernel.name": "rbf", "sampling.method": "random", "sampling.points": 50}, "36 images"),
         ("train", {"resources.driver_memory_mb": 1, "svm.landmarks": 9}, "36 images"),
         ("audit", {}, "36 images"),
         ("plan", {}, "36"),

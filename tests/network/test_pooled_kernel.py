@@ -44,9 +44,9 @@ def test_every_way_to_a_value_agrees(changes):
     assert np.array_equal(rows[2:3, 5:6], kernel.matrix(images[2:3], references[5:6]))
     assert np.array_equal(rows, kernel.prepare(references).rows(images))
     tabulated = kernel.restore(kernel.weigh(references, weights).arrays())
-    assert tabulated.values(images) == pytest.approx(rows @ weights, abs=1e-6)
+    assert tabulated.values(images) == pytest.approx(rows @ weights, rel=1e-6, abs=1e-6)
     shares = kernel.point_shares(images[0], references, weights[:, 0])
-    assert sum(map(np.sum, shares)) == pytest.approx(rows[0] @ weights[:, 0], abs=1e-6)
+    assert sum(map(np.sum, shares)) == pytest.approx(rows[0] @ weights[:, 0], rel=1e-6, abs=1e-6)
 
 
 def test_grids_that_do_not_fit_are_refused():

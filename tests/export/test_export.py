@@ -1,0 +1,109 @@
+"""The real export against torch. `make test-network` runs these; they download two models."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from PIL import Image
+
+from ssmk_spark import InputError, load_model
+from ssmk_spark.features.network.finding import find_network
+from ssmk_spark.features.network.graph import unit_length
+from ssmk_spark.features.network.preprocessing import CONFIG_FILE
+from tests.helpers import draw, ssmk
+
+DINO, RESNET = "facebook/dinov2-small", "microsoft/resnet-18"
+RGB = np.asarray(draw(0, np.random.default_rng(0), 224))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    """Exports start from nothing. The hub's client was imported before, and keeps its own cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield folder / "ssmk" / "networks"
+
+
+def torch_layers(name):
+    """The model and its hidden states for RGB, which the model's own processor scales."""
+    folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
+    kind = transformers.BitImageProcessorPil if name == DINO else transformers.ConvNextImageProcessorPil
+    inputs = kind.from_pretrained(folder)(Image.fromarray(RGB), do_resize=False, return_tensors="pt")
+    model = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
+    return model, model(**inputs, output_hidden_states=True).hidden_states
+
+
+def joined(pieces):
+    return np.concatenate([unit_length(piece.numpy()) for piece in pieces])
+
+
+def test_a_transformer_gives_what_torch_does():
+    model, layers = torch_layers(DINO)
+    upper = [model.layernorm(layer)[0] for layer in layers[9:]]
+    patches = unit_length(upper[0][1:].numpy()).reshape(16, 16, 384)
+    pooled = joined(piece for tokens in upper for piece in (tokens[0], tokens[1:].mean(0)))
+    exact = find_network(DINO, eight_bit=False).run(RGB)
+    assert np.abs(exact.patches - patches).max() < 1e-3
+    assert np.abs(exact.pooled - pooled).max() < 1e-3
+    rounded = find_network(DINO, eight_bit=True).run(RGB)
+    assert np.vecdot(rounded.patches, patches).mean() > 0.95
+    assert unit_length(rounded.pooled) @ unit_length(pooled) > 0.97
+
+
+def test_a_convolutional_network_gives_what_torch_does():
+    _, layers = torch_layers(RESNET)
+    output = find_network(RESNET, eight_bit=True).run(RGB)
+    assert np.abs(output.patches - unit_length(layers[3][0].permute(1, 2, 0).numpy())).max() < 1e-3
+    assert np.abs(output.pooled - joined(layer[0].mean((1, 2)) for layer in layers[3:])).max() < 1e-3
+
+
+def test_the_preset_trains_and_predicts(images, unseen, tmp_path):
+    ssmk("train", images, "--out", tmp_path, "--preset", "network")
+    files = sorted(unseen.glob("*/*"))
+    assert load_model(tmp_path).predict(files).tolist() == [file.parent.name for file in files]
+
+
+def save_tiny_model(folder, seed):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.ViTModel(transformers.ViTConfig(image_size=32, patch_size=8, **sizes)).save_pretrained(folder)
+    (folder / CONFIG_FILE).write_text('{"size": 32}')
+    return str(folder)
+
+
+def test_the_cache_goes_by_the_weights(tmp_path, cache, caplog):
+    caplog.set_level("INFO", "ssmk_spark")
+    folder = save_tiny_model(tmp_path / "tiny", seed=0)
+    with ThreadPoolExecutor(2) as pool:
+        first, at_once = pool.map(find_network, [folder] * 2, [False] * 2)
+    caplog.clear()
+    moved = find_network(str(shutil.copytree(folder, tmp_path / "moved")), False)
+    assert first.identity == at_once.identity == moved.identity
+    assert "Exporting" not in caplog.text
+    (cached,) = cache.glob(f"*/{first.identity.digest}.onnx")
+    cached.write_bytes(b"damaged")
+    assert find_network(folder, False).identity == first.identity
+    assert find_network(save_tiny_model(tmp_path / "tiny", seed=1), False).identity != first.identity
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}},
+        {"num_hidden_layers": 3},
+    ],
+)
+def test_code_is_not_run_and_weights_are_not_made_up(tmp_path, changes):
+    folder, config = save_tiny_model(tmp_path, seed=0), tmp_path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match=r"cannot be exported: .*(custom code|weights lack)"):
+        find_network(folder, False)
+    assert not (tmp_path / "ran").exists()
