@@ -56,7 +56,7 @@ class Shard:
             for shape, *names in channels:
                 arrays = {}
                 for name in names:
-                    array_shape = {"places": (*shape, 2), "pooled": facts.get("pooled")}.get(name, shape)
+                    array_shape = {"places": (*shape, 2), "pooled": facts.get("pooled", ())}.get(name, shape)
                     arrays[name] = np.ndarray(array_shape, _ARRAY_TYPES[name], content, offset)
                     offset += ceil_div(arrays[name].nbytes, _ALIGNMENT) * _ALIGNMENT
                 grids.append(WordGrid(**arrays))
