@@ -10,12 +10,13 @@ its words agree when one image is laid over the other (see `overlay`), and by mo
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.learning.neighbours import top
-from ssmk_spark.learning.overlay import WordMap, agreement
+from ssmk_spark.learning.overlay import WordMap, agreement, sole_agreement
 
 WordReader = Callable[[Array], list[ImageWords]]
 """Gives the word grids of the images at some ascending indices."""
@@ -72,11 +73,11 @@ def find_near_copies(strips: Iterable[tuple[Array, Array]], count: int, words: W
     pairs, closeness = _shortlist(around)
     if words is None:
         return pairs[closeness > _CLOSE_UNVERIFIED]
-    agreements = _agreements(pairs, words, _AGREEMENT)
+    agreements = _measured(partial(sole_agreement, least=_AGREEMENT), pairs, words)
     bars = np.full(count, _AGREEMENT)
     if count >= _LEAST_FOR_CONTROLS:
         suspects = np.unique(pairs[agreements > 0])
-        bars[suspects] += _agreement_with_others(suspects, around, words)
+        bars[suspects] += _raises(suspects, around, words)
     linked = np.where(np.isnan(agreements), closeness > _CLOSE_UNVERIFIED, agreements > bars[pairs].mean(axis=1))
     return pairs[linked]
 
@@ -127,14 +128,15 @@ def _shortlist(around: _Neighbourhoods) -> tuple[Array, Array]:
     return pairs[chosen], closeness[chosen]
 
 
-def _agreement_with_others(images: Array, around: _Neighbourhoods, words: WordReader) -> Array:
-    """(images,): the agreement that each reaches without being a copy.
+def _raises(images: Array, around: _Neighbourhoods, words: WordReader) -> Array:
+    """(images,): how much more agreement each must show, because it also agrees with images that it is no copy of.
 
-    Centred digits or catalogue photos agree with their lookalikes. From a fixed camera, even strangers agree.
+    Centred digits or catalogue photos agree with their lookalikes. From a fixed camera even strangers agree, and then
+    a copy must beat the lookalike however high that is.
     """
 
     def agreement_with(others: Array, some: Array) -> Array:
-        return np.nan_to_num(_agreements(np.column_stack([some, others[some]]), words))
+        return np.nan_to_num(_measured(agreement, np.column_stack([some, others[some]]), words))
 
     with_lookalikes = agreement_with(around.lookalikes, images)
     raises: Array = np.minimum(_LOOKALIKE_WEIGHT * with_lookalikes, _MOST_FOR_LOOKALIKES)
@@ -144,8 +146,8 @@ def _agreement_with_others(images: Array, around: _Neighbourhoods, words: WordRe
     return raises
 
 
-def _agreements(pairs: Array, words: WordReader, least: float = 0) -> Array:
-    """(pairs,): as `overlay.agreement`, or NaN where the images cannot be overlaid. Few are in memory at a time."""
+def _measured(measure: Callable[[WordMap, WordMap], float], pairs: Array, words: WordReader) -> Array:
+    """(pairs,): the measure of each, or NaN where the images cannot be overlaid. Few images are in memory at a time."""
     values = np.full(len(pairs), np.nan)
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         batch = pairs[start : start + _PAIRS_AT_ONCE]
@@ -154,5 +156,5 @@ def _agreements(pairs: Array, words: WordReader, least: float = 0) -> Array:
         maps = {index: WordMap(image) for index, image in images if WordMap.can_hold(image)}
         for place, (first, second) in enumerate(batch.tolist(), start):
             if first in maps and second in maps:
-                values[place] = agreement(maps[first], maps[second], least)
+                values[place] = measure(maps[first], maps[second])
     return values

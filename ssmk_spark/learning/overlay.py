@@ -6,11 +6,11 @@ share of words that are equal under an overlay, and `chance` that share when the
     agreement = (same - chance) / (1 - chance)
 
 Images of one kind share words, and even a layout such as sky above grass, but a small shift changes little of that.
-Only a copy loses much by it. An overlay is a (2, 3) matrix that takes (x, y, 1) in one image to (x, y) in the other.
+Only a copy loses much by it.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -24,6 +24,7 @@ _OUTSIDE = MAX_WORD + 1
 
 _KEYWORD_SPREAD = 1.5
 """The largest standard deviation of a keyword's places, in points."""
+_PAIR_FACTOR, _PAIR_NUMBERS = 127, 16_381
 _LEAST_MATCHES = 8
 _RANSAC_TRIES = 300
 _LEAST_SCALE, _MOST_SCALE = 0.6, 2.5
@@ -31,7 +32,8 @@ _LEAST_OVERLAP = 0.6
 
 _PROBES = 256
 """Words are compared at this many points at most."""
-_NEAR_SHIFTS = np.array([(0, 0), (3, 0), (-3, 0), (0, 3), (0, -3)])
+_NEAR = 3
+_NEAR_SHIFTS = _NEAR * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 _LEAST_ROOM = 1 / 3
 """The least that 1 - chance counts as. Blank images agree under any shift, and what is left is noise."""
 _SCALE_POWER, _MOST_RAISED = 1.5, 2.2
@@ -41,8 +43,9 @@ _REACH = 11
 _ALL_SHIFTS = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1).T
 _RIVAL = 0.35
 """A second peak of this height, relative to the overlay's own, shows a repeating pattern."""
-_WEAK, _BEYOND_PATTERNS = 0.15, 0.55
-"""Rivals are sought between these agreements. Lower ones link nothing, and samples of a pattern get no higher."""
+_RIVAL_PROBES = 80
+_BEYOND_PATTERNS = 0.55
+"""Two samples of one pattern stay below this agreement."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,9 @@ class WordMap:
 
     @cached_property
     def keypoints(self) -> Keypoints:
-        height, width, channels = self.words.shape
-        words = (self.words * np.intp(channels) + np.arange(channels)).ravel()
+        layers = self.words if self.words.shape[2] > 1 else _with_neighbours(self.words[..., 0])
+        height, width, channels = layers.shape
+        words = (layers.astype(np.intp) * channels + np.arange(channels)).ravel()
         y, x = np.indices((height, width), float).reshape(2, -1).repeat(channels, axis=1)
         counts = np.bincount(words)
         used = np.flatnonzero(counts)
@@ -90,84 +94,100 @@ class WordMap:
         return padded
 
 
-class _Overlaid:
-    """The probes of one image, where an overlay puts them in another."""
+class _Overlay:
+    """Where a (2, 3) matrix, which takes (x, y, 1) to (x, y), puts the probes of one image in another."""
 
-    def __init__(self, upper: WordMap, lower: WordMap, overlay: Array) -> None:
+    def __init__(self, upper: WordMap, lower: WordMap, matrix: Array) -> None:
         probes = _probes(*upper.size.tolist())
-        places = np.rint(probes @ overlay[:, :2].T + overlay[:, 2]).astype(np.intp)
+        places = np.rint(probes @ matrix[:, :2].T + matrix[:, 2]).astype(np.intp)
         inside = ((places >= 0) & (places < lower.size)).all(axis=1)
         x, y = probes[inside].T
         self._words, self._places, self._lower = upper.words[y, x], places[inside], lower.padded
-        self.overlap = len(x) / len(probes)
+        self.agreement, self._peak = 0.0, 0.0
+        scale = abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]) ** 0.5
+        if _LEAST_SCALE < scale < _MOST_SCALE and len(x) >= _LEAST_OVERLAP * len(probes):
+            same, *shifted = self._equal_shares(_NEAR_SHIFTS).tolist()
+            chance = sum(shifted) / len(shifted)
+            raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
+            self._peak = same - chance
+            self.agreement = float(raised_by * self._peak / max(1 - chance, _LEAST_ROOM))
 
-    def equal_shares(self, shifts: Array) -> Array:
+    def has_rival(self) -> bool:
+        """Whether some other shift stands out too. A ridge, which any straight edge makes, does not count."""
+        shares = self._equal_shares(_ALL_SHIFTS, _RIVAL_PROBES).reshape(2 * _REACH + 1, -1)
+        line = np.ones((1, 3), np.uint8)
+        across, down = (cv2.morphologyEx(shares, cv2.MORPH_TOPHAT, element) for element in (line, line.T))
+        peaks = np.minimum(across, down)
+        own_peak = slice(_REACH - _NEAR + 1, _REACH + _NEAR)
+        peaks[own_peak, own_peak] = 0
+        return bool(peaks.max() > _RIVAL * self._peak)
+
+    def _equal_shares(self, shifts: Array, most_probes: int = _PROBES) -> Array:
         """(shifts,): the share of equal words after each further shift, which is (x, y)."""
+        some = _evenly(len(self._words), most_probes)
+        words, places = self._words[some], self._places[some]
         _, width, channels = self._lower.shape
         strides = np.array([1, width])
-        points = (shifts @ strides)[:, None] + (self._places + _REACH) @ strides
+        points = (shifts @ strides)[:, None] + (places + _REACH) @ strides
         found = self._lower.reshape(-1, channels).take(points, axis=0)
-        equal = _row_counts(found == self._words)
         # A shift that leaves few probes inside must not win by luck.
-        compared = np.maximum(_row_counts(found != _OUTSIDE), self._words.size / 2)
-        shares: Array = equal / compared
+        compared = np.maximum(_row_counts(found != _OUTSIDE), words.size / 2)
+        shares: Array = _row_counts(found == words) / compared
         return shares
 
-    def rival_peak(self) -> float:
-        """How far the best other shift stands out. A ridge, which any straight edge makes, does not count."""
-        shares = self.equal_shares(_ALL_SHIFTS).reshape(2 * _REACH + 1, -1)
-        across, down = (
-            cv2.morphologyEx(shares, cv2.MORPH_TOPHAT, np.ones(line, np.uint8)) for line in ((1, 3), (3, 1))
-        )
-        peaks = np.minimum(across, down)
-        peaks[_REACH - 2 : _REACH + 3, _REACH - 2 : _REACH + 3] = 0
-        return float(peaks.max())
+
+def agreement(first: WordMap, second: WordMap) -> float:
+    """About 0 for unrelated images, and 1 for identical ones."""
+    overlay = _best_overlay(first, second)
+    return max(overlay.agreement, 0) if overlay else 0
 
 
-def agreement(first: WordMap, second: WordMap, least: float = 0) -> float:
-    """About 0 for unrelated images, and 1 for identical ones. Anything under `least` is given as 0."""
+def sole_agreement(first: WordMap, second: WordMap, least: float) -> float:
+    """The agreement, or 0 if it is under `least` or the images fit in several ways, as samples of one pattern do."""
+    overlay = _best_overlay(first, second)
+    if overlay is None or overlay.agreement < least:
+        return 0
+    return 0 if overlay.agreement < _BEYOND_PATTERNS and overlay.has_rival() else overlay.agreement
+
+
+def _best_overlay(first: WordMap, second: WordMap) -> _Overlay | None:
+    """None if the images share too few keypoints, as blank ones do."""
     # RANSAC is not symmetric, so the content decides which image is laid on which.
     upper, lower = sorted((first, second), key=lambda image: (image.words.size, image.words.tobytes()))
-    best = 0.0
-    for overlay in _overlays(upper, lower):
-        best = max(best, _agreement_under(overlay, upper, lower, max(best, least)))
-    return best
-
-
-def _overlays(upper: WordMap, lower: WordMap) -> list[Array]:
     ours, theirs = upper.keypoints, lower.keypoints
     _, here, there = np.intersect1d(ours.words, theirs.words, assume_unique=True, return_indices=True)
     if len(here) < _LEAST_MATCHES:
-        return []
+        return None
     stretch = (lower.size + 2 * _RIM) / (upper.size + 2 * _RIM)
     frame_on_frame = np.column_stack([np.diag(stretch), (stretch - 1) * (_RIM + 0.5)])
     fitted, _ = cv2.estimateAffinePartial2D(
         ours.places[here], theirs.places[there], ransacReprojThreshold=1, maxIters=_RANSAC_TRIES, refineIters=1
     )
-    return [frame_on_frame] if fitted is None else [frame_on_frame, fitted]
+    overlays = [_Overlay(upper, lower, matrix) for matrix in (frame_on_frame, fitted) if matrix is not None]
+    return max(overlays, key=lambda overlay: overlay.agreement)
 
 
-def _agreement_under(overlay: Array, upper: WordMap, lower: WordMap, least: float) -> float:
-    scale = abs(overlay[0, 0] * overlay[1, 1] - overlay[0, 1] * overlay[1, 0]) ** 0.5
-    if not _LEAST_SCALE < scale < _MOST_SCALE:
-        return 0
-    overlaid = _Overlaid(upper, lower, overlay)
-    if overlaid.overlap < _LEAST_OVERLAP:
-        return 0
-    same, *shifted = overlaid.equal_shares(_NEAR_SHIFTS).tolist()
-    chance = sum(shifted) / len(shifted)
-    raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
-    value = float(raised_by * (same - chance) / max(1 - chance, _LEAST_ROOM))
-    if value <= least or (_WEAK < value < _BEYOND_PATTERNS and overlaid.rival_peak() > _RIVAL * (same - chance)):
-        return 0
-    return value
+def _with_neighbours(words: Array) -> Array:
+    """(height - 1, width - 1, 3): each word, and a number for it with its right and with its lower neighbour.
+
+    One channel has too few words that occur in one spot only, but pairs of words are rarer.
+    """
+    own = words[:-1, :-1].astype(np.intp)
+    pairs = [(own * _PAIR_FACTOR + neighbours) % _PAIR_NUMBERS for neighbours in (words[:-1, 1:], words[1:, :-1])]
+    return np.stack([own, *pairs], axis=-1)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _probes(width: int, height: int) -> Array:
     """(probes, 2): the x and y of points spread over a grid."""
-    y, x = np.divmod(np.linspace(0, width * height - 1, min(_PROBES, width * height)).round().astype(np.intp), width)
+    y, x = np.divmod(_evenly(width * height, _PROBES), width)
     return np.column_stack([x, y])
+
+
+def _evenly(count: int, most: int) -> Array:
+    """Up to `most` indices spread over range(count)."""
+    taken = min(count, most)
+    return np.arange(taken) * count // taken
 
 
 def _row_counts(flags: Array) -> Array:
