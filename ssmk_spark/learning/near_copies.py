@@ -29,13 +29,12 @@ _STRANGER_QUANTILE = 0.1
 _CLOSE = 0.15
 _CLOSE_BESIDE_STRANGERS = 0.45
 """In a long burst the usual neighbours are copies too, so there b is the similarity to a stranger."""
-_LEAST_SHORTLIST, _SHORTLIST_PER_IMAGE = 1000, 1 / 3
+_LEAST_SHORTLIST, _SHORTLIST_PER_IMAGE = 800, 1 / 4
 """The shortlist is filled up to the larger of these with the next closest pairs."""
 _CLOSE_UNVERIFIED = 0.5
 
 _AGREEMENT = 0.16
 _LOOKALIKE_WEIGHT = 2
-_ONE_SCENE_WEIGHT = 1.1
 _MOST_FOR_LOOKALIKES = 0.25
 """A lookalike raises the bar by no more than this, since in a long burst it is a copy."""
 _LEAST_FOR_CONTROLS = 8
@@ -142,7 +141,7 @@ def _raises(images: Array, around: _Neighbourhoods, words: WordReader) -> Array:
     raises: Array = np.minimum(_LOOKALIKE_WEIGHT * with_lookalikes, _MOST_FOR_LOOKALIKES)
     crowded = np.flatnonzero(with_lookalikes > _MOST_FOR_LOOKALIKES)
     of_one_scene = crowded[agreement_with(around.strangers, images[crowded]) > _AGREEMENT]
-    raises[of_one_scene] = _ONE_SCENE_WEIGHT * with_lookalikes[of_one_scene]
+    raises[of_one_scene] = with_lookalikes[of_one_scene]
     return raises
 
 

@@ -43,7 +43,12 @@ _REACH = 11
 _ALL_SHIFTS = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1).T
 _RIVAL = 0.35
 """A second peak of this height, relative to the overlay's own, shows a repeating pattern."""
-_RIVAL_PROBES = 80
+_LEAST_RIVAL = 0.06
+_RIVAL_PROBES = 128
+_LINES = [
+    np.ascontiguousarray(line, np.uint8) for line in ([[1, 1, 1]], [[1], [1], [1]], np.eye(3), np.fliplr(np.eye(3)))
+]
+"""A peak stands above its two neighbours along each of these."""
 _BEYOND_PATTERNS = 0.55
 """Two samples of one pattern stay below this agreement."""
 
@@ -115,12 +120,10 @@ class _Overlay:
     def has_rival(self) -> bool:
         """Whether some other shift stands out too. A ridge, which any straight edge makes, does not count."""
         shares = self._equal_shares(_ALL_SHIFTS, _RIVAL_PROBES).reshape(2 * _REACH + 1, -1)
-        line = np.ones((1, 3), np.uint8)
-        across, down = (cv2.morphologyEx(shares, cv2.MORPH_TOPHAT, element) for element in (line, line.T))
-        peaks = np.minimum(across, down)
+        peaks = np.min([cv2.morphologyEx(shares, cv2.MORPH_TOPHAT, line) for line in _LINES], axis=0)
         own_peak = slice(_REACH - _NEAR + 1, _REACH + _NEAR)
         peaks[own_peak, own_peak] = 0
-        return bool(peaks.max() > _RIVAL * self._peak)
+        return bool(peaks.max() > max(_RIVAL * self._peak, _LEAST_RIVAL))
 
     def _equal_shares(self, shifts: Array, most_probes: int = _PROBES) -> Array:
         """(shifts,): the share of equal words after each further shift, which is (x, y)."""
