@@ -5,11 +5,14 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from ssmk_spark.sources.memory import items_of
 
 from ssmk_spark import InputError, load_grids, load_model, ssmk_kernel
+from ssmk_spark.core import memory
+from ssmk_spark.model.bands import fewest_bands
 from ssmk_spark.model.explanation import explain
-from tests.helpers import read_csv, sets, ssmk
+from ssmk_spark.model.gallery import Gallery
+from ssmk_spark.sources.memory import items_of
+from tests.helpers import SMALL, read_csv, sets, ssmk
 
 
 def test_the_library_agrees_with_the_command(model, unseen, tmp_path):
@@ -49,7 +52,9 @@ def test_a_model_is_self_contained_and_names_training_images_that_are_gone(image
 
     image, loaded = unseen / "strokes" / "00.png", load_model(moved)
     explained = explain(loaded, *items_of([image]))
-    assert explained.shares.sum() + explained.bias == pytest.approx(loaded.decision_function([image]).max(), abs=1e-5)
+    assert explained.winner.shares.sum() + explained.winner.bias == pytest.approx(
+        loaded.decision_function([image]).max(), abs=1e-5
+    )
     assert [match.shares.sum() for match in explained.matches] == pytest.approx(
         [m.similarity for m in explained.matches]
     )
@@ -64,3 +69,18 @@ def test_the_library_never_imports_spark(model, grids, unseen):
         "sys.exit('pyspark' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_nearest_over_several_bands_is_nearest_over_one(images, unseen, tmp_path, monkeypatch, resident):
+    ssmk("train", images, "--out", tmp_path, *SMALL, "--set", "resources.shard_images=5")
+    model = load_model(tmp_path)
+    words = [model.predictor.vocabulary.words(file.read_bytes()) for file in sorted(unseen.glob("*/0[01].png"))]
+    rows = model.predictor.kernel.matrix(words, model.training.read())
+    monkeypatch.setattr(memory, "BAND_IMAGES", 10)
+    gallery = Gallery(model.training, model.predictor.kernel, resident)
+    assert fewest_bands(model.training.shards, gallery.kernel) >= 4
+    indices, scores = gallery.nearest(words, 12)
+    assert np.array_equal(indices, np.argsort(-rows, axis=1, kind="stable")[:, :12])
+    assert np.array_equal(scores, np.take_along_axis(rows, indices, axis=1))
+    assert np.array_equal(gallery.rows(words), rows)

@@ -13,6 +13,7 @@ from ssmk_spark.cli.command import Summary, command
 @click.argument("grids")
 @click.option("--against", metavar="GRIDS", help="The columns. By default the matrix is square.")
 @options.out("OUT", "The folder for the blocks.")
+@options.vocabulary
 @options.batch
 def gram(grids: str, against: str | None, out: str, **shared: Any) -> Summary:
     """Compute the Gram matrix of word grids."""

@@ -12,6 +12,8 @@ Array = NDArray[Any]
 
 MAX_WORD = 65_534
 MAX_POINTS = 1 << 22
+ARRAY_TYPES = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4", "pooled": "<i2"}
+"""How a grid's arrays are stored and hashed, in this order."""
 POOLED_ONE = (1 << 15) - 1
 """The whole number that stands for 1 in a pooled vector."""
 

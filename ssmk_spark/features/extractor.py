@@ -19,10 +19,14 @@ from ssmk_spark.features.recipe import Recipe
 
 @cache
 def descriptor_kind(name: str) -> type[Descriptor]:
-    kinds = {kind.name: kind for kind in kinds_in("ssmk_spark.features.descriptors", Descriptor)}
-    if name not in kinds:
-        raise InputError(f"descriptor.name cannot be {name!r}. Choose from {', '.join(sorted(kinds))}.")
-    return kinds[name]
+    kinds = kinds_in("ssmk_spark.features.descriptors", Descriptor)
+    named: list[type[Descriptor]] = [kind for kind in kinds if kind.name.lower() == name]
+    if len(named) > 1:
+        raise InputError(f"{named[0].__module__} and {named[1].__module__} both define the descriptor {name!r}.")
+    if not named:
+        choices = ", ".join(sorted(kind.name for kind in kinds))
+        raise InputError(f"descriptor.name cannot be {name!r}. Choose from {choices}.")
+    return named[0]
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,10 @@ class Extractor:
 
     def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
         self.recipe, settings = recipe, recipe.descriptor
-        self.descriptors: list[Descriptor] = descriptor_kind(settings.name).channels(recipe)
+        kind = descriptor_kind(settings.name)
+        if kind.version != recipe.descriptor_version:
+            raise InputError(f"This vocabulary was made by another version of {kind.name}. Learn it again.")
+        self.descriptors: list[Descriptor] = kind.channels(recipe)
         self.channels = [Channel(index) for index in range(len(self.descriptors))]
         self.scales = min(len(settings.bin_sizes), len(self.channels))
         if self.scales and settings.colour_words:

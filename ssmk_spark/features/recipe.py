@@ -10,7 +10,8 @@ from ssmk_spark.features.network.graph import NetworkIdentity
 class Recipe(Section):
     """`ranges` map deep pixels to 8 bits. They are measured on training images.
 
-    `network` is what `descriptor.network` named when the vocabulary was learned. The rest are settings.
+    `network` is what `descriptor.network` named when the vocabulary was learned, and `descriptor_version` is that of
+    the descriptor then. The rest are settings.
     """
 
     descriptor: DescriptorSettings
@@ -20,6 +21,7 @@ class Recipe(Section):
     bands: tuple[int, ...] | None = None
     ranges: tuple[ValueRange, ...] = ()
     network: NetworkIdentity | None = None
+    descriptor_version: int = 1
 
     def key_values(self) -> dict[str, Any]:
         """Its values as JSON, less a network's settings where there is none."""

@@ -202,7 +202,7 @@ class ParquetGrids(Input):
         if self._ours and self.source.channels != (0,) and not choices.preset:
             raise InputError(
                 f"ssmk made the grids in {self.location}, but they have no `provenance` column to say with which "
-                "settings. Keep that column, or give --vocabulary FROM or the --preset that they were made with."
+                "settings. Keep that column, or name the output of `ssmk grids` that they came from with --vocabulary."
             )
         return resolve(choices.preset or _PLAIN_KERNEL, choices.changes)
 
@@ -234,12 +234,7 @@ def _check_vocabulary(words_key: str | None, given: Origin, where: Location) -> 
 
 
 def _checked(settings: Settings, origin: Origin | None) -> Settings:
-    if (
-        origin
-        and origin.fitted.vocabulary.recipe.scattered
-        and settings.kernel.name == "ssmk"
-        and settings.kernel.neighbors
-    ):
+    if origin and origin.fitted.vocabulary.recipe.scattered and settings.kernel.strings:
         raise InputError(
             "These words belong to scattered points, which have no neighbours. Choose a histogram "
             "kernel, or start from the images with kernel.name=ssmk."

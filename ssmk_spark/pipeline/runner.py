@@ -7,8 +7,9 @@ import threading
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -124,17 +125,28 @@ class ProcessRunner(Runner):
         self._used = True
         start = {"initializer": _start_own_worker, "initargs": (os.getpid(),)} if self._own else {}
         parallel = Parallel(self._cores, return_as="generator", batch_size=1, max_nbytes=None, **start)
-        return _gathered(parallel(delayed(run_task)(work, task) for task in tasks), finished)
+        with _children_ignore_ctrl_c() if self._own else nullcontext():
+            results = parallel(delayed(run_task)(work, task) for task in tasks)
+        return _gathered(results, finished)
+
+
+@contextmanager
+def _children_ignore_ctrl_c() -> Iterator[None]:
+    """Processes that start meanwhile inherit this, and so leave Ctrl-C to their driver even while they import."""
+    earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 def _start_own_worker(driver_pid: int) -> None:
-    """A worker leaves Ctrl-C to its driver, and ends with it however that dies."""
+    """A worker ends with its driver, however that dies."""
 
     def end_with_driver() -> None:
         while os.getppid() == driver_pid:
             time.sleep(0.2)
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_driver, daemon=True).start()
     tune_own_process()

@@ -15,7 +15,7 @@ from ssmk_spark.core.errors import DamagedFileError, InputError
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import Pixels
-from ssmk_spark.features.extractor import Extractor
+from ssmk_spark.features.extractor import Extractor, descriptor_kind
 from ssmk_spark.features.network.finding import find_network
 from ssmk_spark.features.network.graph import Network
 from ssmk_spark.features.projection import Projection
@@ -47,7 +47,10 @@ class VocabularyResult:
 def learn_vocabulary(run: Run, training: Sequence[Item], deep: Container[str]) -> VocabularyResult:
     """From a bounded sample that depends only on the seed and the images' content. `deep` holds digests."""
     settings, network = run.settings, _stored_network(run)
-    recipe = Recipe.of(settings).model_copy(update={"network": network.identity if network else None})
+    version = descriptor_kind(settings.descriptor.name).version
+    recipe = Recipe.of(settings).model_copy(
+        update={"network": network.identity if network else None, "descriptor_version": version}
+    )
     distinct = list({item.digest: item for item in training}.values())
     order = content_order([item.digest for item in distinct], settings.seed, "vocabulary")
     items = [distinct[index] for index in order[: settings.vocabulary.images]]
@@ -71,7 +74,12 @@ def learn_vocabulary(run: Run, training: Sequence[Item], deep: Container[str]) -
     run.runner.start()
     threading.Thread(target=_import_k_means).start()
     recipe = recipe.model_copy(update={"ranges": measure_ranges(run, deep_items)})
-    vocabulary, decoded = _Learner(run, Extractor(recipe, network), items).learn()
+    extractor = Extractor(recipe, network)
+    if settings.kernel.pool_scales and 0 < extractor.scales < len(settings.descriptor.bin_sizes):
+        raise InputError(
+            f"kernel.pool_scales needs a channel for each bin size, and {settings.descriptor.name} has fewer."
+        )
+    vocabulary, decoded = _Learner(run, extractor, items).learn()
     fitted = FittedVocabulary(vocabulary, frozenset(digests) | {item.digest for item in deep_items})
     fitted.write(run.store, name)
     return VocabularyResult(fitted, decoded)

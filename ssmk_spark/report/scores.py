@@ -38,6 +38,7 @@ _CHART_WIDTH, _CHART_HEIGHT = 400, 210
 class Mistake:
     item: Item
     predicted: str
+    sureness: float
     nearest: Sequence[Item]
 
 
@@ -56,14 +57,16 @@ class Findings:
 def render_evaluation(
     title: str, notes: Sequence[str], run: Run, tally: Tally, outcomes: Sequence[Outcome], metrics: dict[str, Any]
 ) -> str:
-    wrong = [
-        (outcome, index) for outcome in outcomes for index in np.flatnonzero(outcome.svm != outcome.truth).tolist()
-    ]
+    found = []
+    for outcome in outcomes:
+        model = outcome.training.model
+        for index in np.flatnonzero(outcome.svm != outcome.truth).tolist():
+            nearest = [model.predictor.references.items[other] for other in outcome.nearest[index]]
+            predicted = model.classes[outcome.svm[index]]
+            found.append(Mistake(outcome.test.items[index], predicted, outcome.probability[index], nearest))
     surest: dict[str, Mistake] = {}
-    for outcome, index in sorted(wrong, key=lambda pair: -pair[0].probability[pair[1]]):
-        model, item = outcome.training.model, outcome.test.items[index]
-        nearest = [model.predictor.references.items[other] for other in outcome.nearest[index]]
-        surest.setdefault(item.id, Mistake(item, model.classes[outcome.svm[index]], nearest))
+    for mistake in sorted(found, key=lambda mistake: -mistake.sureness):
+        surest.setdefault(mistake.item.id, mistake)
     first = outcomes[0].training
     references = first.model.predictor.references
 
@@ -93,7 +96,10 @@ def render_score(
         gram = _gram(
             references, COMPUTED_GRAM_IMAGES, lambda some: predictor.kernel.matrix(references.take(some).read())
         )
-    mistakes = [Mistake(scored.items[i], scored.classes[scored.guesses[i]], nearest.get(i, [])) for i in surest]
+    mistakes = [
+        Mistake(scored.items[i], scored.classes[scored.guesses[i]], scored.scores[i], nearest.get(i, []))
+        for i in surest
+    ]
     return _render(title, notes, run, Findings("score", model, scored.tally, len(wrong), mistakes, gram), metrics)
 
 

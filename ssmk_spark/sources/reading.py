@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ssmk_spark.core.errors import UnreadableImageError
-from ssmk_spark.core.words import ImageWords
+from ssmk_spark.core.words import ARRAY_TYPES, ImageWords
 from ssmk_spark.features.decoding import Content
 from ssmk_spark.files.prefetch import MOST_AHEAD, prefetch_map
 from ssmk_spark.sources.items import Item
@@ -16,7 +16,6 @@ _BYTES_AHEAD = 256 << 20
 _ASSUMED_FILE_BYTES = 4 << 20
 _FEWEST_AHEAD = 2
 _DIGEST_DIGITS = 32
-_HASHED_ARRAYS = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4", "pooled": "<i2"}
 
 
 def digest_of(content: Content) -> str:
@@ -27,7 +26,7 @@ def digest_of(content: Content) -> str:
 def grid_digest(image: ImageWords) -> str:
     digest = hashlib.sha256()
     for grid in image:
-        for name, dtype in _HASHED_ARRAYS.items():
+        for name, dtype in ARRAY_TYPES.items():
             if (array := getattr(grid, name)) is not None:
                 digest.update(f"{name} {array.shape}".encode() + array.astype(dtype).tobytes())
     return digest.hexdigest()[:_DIGEST_DIGITS]

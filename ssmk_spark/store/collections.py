@@ -63,10 +63,6 @@ class Collection:
         """About the sum of its images' largest channels."""
         return sum(shard.points for shard in self.shards) * len(self) // max(1, self.stored_images)
 
-    def images_in(self, points: int) -> int:
-        """How many average images have this many points."""
-        return points * len(self) // max(1, self.points)
-
     def take(self, indices: Array | Sequence[int]) -> "Collection":
         """These items, with only the shards that they need."""
         indices = np.asarray(indices, np.int64)

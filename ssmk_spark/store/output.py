@@ -25,6 +25,16 @@ log = logging.getLogger(__name__)
 SKIPPED = "skipped.csv"
 _SUBFOLDER = b"folder"
 _BEGUN = b"begun"
+_SIGNS_OF_FORMAT_1 = (
+    b"path,reason\r\n",
+    b"split,path,label,",
+    b",svm_accuracy,svm_accuracy_std,",
+    b'"mean_class_accuracy_by_split"',
+    b"ssmk.format",
+    b"ssmk evaluation</title>",
+    b"Software\0ssmk-spark",
+)
+"""Format 1's marks hold no hash, so its results are known by something that each of them contains."""
 _MANIFEST_START = json_bytes({"seal": ""})[:9]
 
 
@@ -90,10 +100,7 @@ class Output:
         manifest = self._results.manifest
         if manifest and name == manifest.file:  # a damaged manifest is made again, like any other file of ours
             return _MANIFEST_START.startswith(data[: len(_MANIFEST_START)])
-        if marked:
-            return False
-        # Format 1's marks are empty, and were made before the files. Only a finished run has surely written those.
-        return data.startswith(b"path,reason") if name == SKIPPED else bool(manifest and self.folder.has(manifest))
+        return not marked and any(sign in data for sign in _SIGNS_OF_FORMAT_1)
 
     def check_names(self) -> None:
         """Refuse now what would be refused at the end."""

@@ -9,16 +9,15 @@ import pyarrow as pa
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.words import ImageWords, WordGrid
+from ssmk_spark.core.words import ARRAY_TYPES, ImageWords, WordGrid
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.layout import Kind, Store
 from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, write_sealed
 from ssmk_spark.store.versions import key_of, stage_key
 
 SHARD_POINTS = 2_500_000
-"""A shard closes early at this many points, so that two of them always fit a task."""
+"""A shard closes early at this many points, so that two of them fit a task of the default size."""
 
-_ARRAY_TYPES = {"words": "<u2", "centres": "?", "turns": "u1", "places": "<f4", "pooled": "<i2"}
 _ALIGNMENT = 4
 
 
@@ -57,7 +56,7 @@ class Shard:
                 arrays = {}
                 for name in names:
                     array_shape = {"places": (*shape, 2), "pooled": facts.get("pooled", ())}.get(name, shape)
-                    arrays[name] = np.ndarray(array_shape, _ARRAY_TYPES[name], content, offset)
+                    arrays[name] = np.ndarray(array_shape, ARRAY_TYPES[name], content, offset)
                     offset += ceil_div(arrays[name].nbytes, _ALIGNMENT) * _ALIGNMENT
                 grids.append(WordGrid(**arrays))
             images.append(tuple(grids))
@@ -77,7 +76,11 @@ class ShardContents:
 
 def fullest_first(stored: Sequence[ShardContents], wanted: set[str]) -> list[ShardContents]:
     """By how many wanted images they hold, and then by how few others."""
-    return sorted(stored, key=lambda held: (-len(wanted.intersection(held.digests)), held.shard.images, held.shard.key))
+
+    def rank(contents: ShardContents) -> tuple[int, int, str]:
+        return -len(wanted.intersection(contents.digests)), contents.shard.images, contents.shard.key
+
+    return sorted(stored, key=rank)
 
 
 def inspect_shard(location: Location) -> ShardContents:
@@ -142,10 +145,10 @@ def _write_shard(location: Location, digests: Sequence[str], images: Sequence[Im
     for image in images:
         layouts.append([])
         for grid in image:
-            arrays = {name: array for name in _ARRAY_TYPES if (array := getattr(grid, name)) is not None}
+            arrays = {name: array for name in ARRAY_TYPES if (array := getattr(grid, name)) is not None}
             layouts[-1].append([grid.words.shape, *arrays])
             for name, array in arrays.items():
-                data = array.astype(_ARRAY_TYPES[name]).tobytes()
+                data = array.astype(ARRAY_TYPES[name]).tobytes()
                 pieces.append(data + bytes(-len(data) % _ALIGNMENT))
     points = sum(max(grid.words.size for grid in image) for image in images)
     content = np.frombuffer(b"".join(pieces) + bytes(_ALIGNMENT), np.int32)

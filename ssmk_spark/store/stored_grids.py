@@ -9,6 +9,7 @@ from ssmk_spark.core.errors import InputError, RunError
 from ssmk_spark.core.settings import InputSettings
 from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.files.location import Location, PathLike
+from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.sources.base import GridSource, Item
 from ssmk_spark.sources.opening import open_source
 from ssmk_spark.store import published
@@ -17,6 +18,7 @@ from ssmk_spark.store.folder import Folder
 from ssmk_spark.store.layout import Store
 from ssmk_spark.store.manifests import GridsManifest
 from ssmk_spark.store.records import read_json, write_json
+from ssmk_spark.store.sealed import intact
 
 _KNOWN_GRAMS = 8
 
@@ -26,8 +28,18 @@ def grids_folder(location: Location) -> Folder | None:
     if location.kind() != "folder":
         return None
     if location.name == published.FOLDER and Folder(location.parent).has(GridsManifest):
-        return Folder(location.parent)
+        return Folder(location.parent) if _is_as_published(location) else None
     return Folder(location) if Folder(location).has_begun(GridsManifest) else None
+
+
+def _is_as_published(parts: Location) -> bool:
+    """Once someone has added, removed or rewritten a part, the Parquet is read as it stands."""
+    folder = Folder(parts.parent)
+    names = [entry.name for entry in parts.files(lambda name: name.startswith((".", "_")))]
+    shards = Collection.load(folder.store, folder.manifest(GridsManifest).collection).shards
+    if len(names) != len(shards) or not all(map(published.PART.fullmatch, names)):
+        return False
+    return all(prefetch_map(intact, (parts / name for name in names), parts.remote))
 
 
 def holds_its_images(folder: Folder) -> bool:

@@ -47,8 +47,10 @@ def test_stripped_rows_are_never_given_another_kernel_or_their_own_vocabulary(ro
     bare = saved(rows.drop(columns=["provenance", "vocabulary_saw"]), tmp_path / "bare.parquet")
     assert "provenance" in ssmk("gram", bare, "--out", tmp_path / "gram", status=2)
     assert "learned from" in ssmk("evaluate", bare, "--vocabulary", default_grids, "--out", tmp_path / "out", status=2)
-    ssmk("gram", bare, "--against", default_grids, "--out", tmp_path / "gram")
-    assert load_gram(tmp_path / "gram").matrix.diagonal() == pytest.approx(1)
+    ssmk("gram", default_grids, "--out", tmp_path / "ours")
+    for option in ("--against", "--vocabulary"):
+        ssmk("gram", bare, option, default_grids, "--out", tmp_path / "gram")
+        assert np.array_equal(load_gram(tmp_path / "gram").matrix, load_gram(tmp_path / "ours").matrix)
 
 
 def test_channels_are_compared_only_with_themselves(rows, default_grids, unseen, tmp_path):
@@ -66,3 +68,11 @@ def test_channels_are_compared_only_with_themselves(rows, default_grids, unseen,
 def test_a_missing_channel_is_named(rows, tmp_path):
     gappy = saved(rows.drop(rows.index[1]), tmp_path / "gappy.parquet")
     assert rows.id[1] in ssmk("gram", gappy, "--out", tmp_path / "gram", status=2)
+
+
+def test_parquet_that_was_rewritten_in_place_is_read_as_it_stands(rows, default_grids, tmp_path):
+    folder = shutil.copytree(default_grids, tmp_path / "out")
+    (part,) = (folder / "grids").glob("part-*")
+    rows[rows.label != "discs"].to_parquet(part)
+    assert set(load_grids(folder / "grids").labels) == {"squares", "strokes"}
+    assert "for 2 classes, trained on 24 images" in ssmk("train", folder / "grids", "--out", tmp_path / "model")

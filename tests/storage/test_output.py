@@ -42,6 +42,10 @@ def test_a_damaged_manifest_is_made_again(images, model, tmp_path):
 
 def test_a_folder_of_format_1_is_ours_to_write_again(images, tmp_path):
     out = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "out")
+    listing = (out / "skipped.csv").read_bytes()
+    (out / "skipped.csv").write_text("mine")
+    assert "did not write it" in ssmk("train", images, "--out", out, *SMALL, status=2)
+    (out / "skipped.csv").write_bytes(listing)
     for command in ("train", "grids"):
         ssmk(command, images, "--out", out, *SMALL)
     assert read_json(out / "model.json")["training_images"] == read_json(out / "grids.json")["images"] == 36

@@ -22,6 +22,8 @@ class Descriptor(ABC):
     """One channel's vectors. A new kind needs only `name` and `describe`."""
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Goes into the keys of its vocabularies and words. Raise it when it computes something else."""
     needs_colour: ClassVar[bool] = False
     pca_samples: ClassVar[int] = 12_000
     """How many vectors principal components are learned from."""
