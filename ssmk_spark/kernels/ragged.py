@@ -8,7 +8,7 @@ import numpy as np
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 
-_LOOKUP_SPACE = 1 << 21  # keys from a larger range are numbered by sorting
+_LOOKUP_SPACE = 1 << 20  # keys from a larger range are numbered by sorting
 _LOOKUP_SPACE_PER_KEY = 64
 
 

@@ -214,7 +214,7 @@ def test_bands_and_tiles_change_nothing(neighbors, monkeypatch):
     monkeypatch.setattr(engine, "_BATCH_STRINGS", 10)
     monkeypatch.setattr(tiles, "TILE_BYTES", 60_000)
     monkeypatch.setattr(lanes, "_SCORE_BYTES", 700)
-    monkeypatch.setattr(lanes, "_REGISTER_BYTES", {4: 400, 8: 400})
+    monkeypatch.setattr(lanes, "_REGISTER_BYTES", 400)
     monkeypatch.setattr(scan, "_CHUNK_STRINGS", 100)
     assert np.array_equal(ssmk_kernel(grids, neighbors=neighbors), expected)
     assert np.array_equal(ssmk_kernel(grids[:33], grids, neighbors), expected[:33])

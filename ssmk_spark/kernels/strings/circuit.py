@@ -14,8 +14,9 @@ arrays, its *registers*, which stay in the processor's cache.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from itertools import count
 
 import numpy as np
 
@@ -64,6 +65,7 @@ class _Wire:
     operation: np.ufunc | None
     inputs: tuple["_Wire", ...] = ()
     cell: tuple[int, int] = (0, 0)
+    serial: int = field(default_factory=count().__next__)
 
     def __or__(self, other: "_Wire") -> "_Wire":
         return _Wire(np.bitwise_or, (self, other))
@@ -129,18 +131,14 @@ def _level_wires(length: int) -> list[_Wire]:
 
 
 def _in_order(outputs: list[_Wire]) -> list[_Wire]:
-    """The wires that the outputs need, each after its inputs."""
-    ordered: dict[_Wire, None] = {}
-
-    def visit(wire: _Wire) -> None:
-        if wire not in ordered:
-            for source in wire.inputs:
-                visit(source)
-            ordered[wire] = None
-
-    for output in outputs:
-        visit(output)
-    return list(ordered)
+    """The wires that the outputs need, in the order in which they were made."""
+    needed, waiting = set(), list(outputs)
+    while waiting:
+        wire = waiting.pop()
+        if wire not in needed:
+            needed.add(wire)
+            waiting += wire.inputs
+    return sorted(needed, key=lambda wire: wire.serial)
 
 
 @cache
@@ -154,14 +152,14 @@ def _program(length: int) -> tuple[list[tuple[np.ufunc | None, int, int, int]], 
     last_reader = {source: wire for wire in wires for source in wire.inputs}
     register = {level: place for place, level in enumerate(levels)}
     idle: list[int] = []
-    steps, count = [], length
+    steps, used = [], length
     for wire in wires:
         idle += [register[source] for source in wire.inputs if last_reader[source] is wire]
         if wire not in register:
             if not idle:
-                idle.append(count)
-                count += 1
+                idle.append(used)
+                used += 1
             register[wire] = idle.pop()
         first, second = [register[source] for source in wire.inputs] or wire.cell
         steps.append((wire.operation, first, second, register[wire]))
-    return steps, count
+    return steps, used

@@ -40,14 +40,17 @@ class Sizes:
 
 
 def cheapest(rows: Sizes, columns: Sizes, length: int, symbols: int, has_lanes: Array) -> Array:
-    """The method for each anchor, (anchors,), for tails of this length from this many symbols."""
+    """The method for each anchor, (anchors,), for tails of this length from this many symbols.
+
+    has_lanes is (anchors,): whether the columns' lanes are built already.
+    """
     costs = [
         _scan(rows, columns, length, symbols),
         _pairs(rows, columns, length),
         _lanes(rows, columns, length, symbols, has_lanes),
     ]
     if length == LENGTH:
-        costs.append(_index(rows, columns))
+        costs.append(_index(rows, columns) / (2 if rows is columns else 1))  # then one direction gives both
     methods: Array = np.argmin(costs, axis=0)
     return methods
 

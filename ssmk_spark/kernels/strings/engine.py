@@ -94,7 +94,8 @@ class _SharedAnchors:
         )
 
     def sizes(self) -> tuple[Sizes, Sizes]:
-        return Sizes.of(self.rows, self.row_entries), Sizes.of(self.columns, self.column_entries)
+        rows = Sizes.of(self.rows, self.row_entries)
+        return rows, rows if self.columns is self.rows else Sizes.of(self.columns, self.column_entries)
 
     def tile(self) -> Tile:
         """Both sides' strings, with the anchors renumbered from 0."""

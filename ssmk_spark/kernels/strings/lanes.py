@@ -28,7 +28,7 @@ from ssmk_spark.kernels.strings.totals import Terms
 LANE = 8
 
 _NIBBLE = 4
-_REGISTER_BYTES = {4: 64_000, 8: 40_000}  # by tail length: the circuit's registers then share the L2 cache
+_REGISTER_BYTES = 64_000  # the circuit's busy registers then share the L2 cache
 _SCORE_BYTES = 1 << 20  # the scores of this many (row string, lane) are summed at a time
 
 
@@ -157,7 +157,7 @@ def _compare(
     """
     length, _, width = having.shape
     scores = scratch.empty("scores", (strings.stop - strings.start, width), np.uint8)
-    parts = even_slices(strings.start, strings.stop, max(1, _REGISTER_BYTES[length] // width))
+    parts = even_slices(strings.start, strings.stop, max(1, _REGISTER_BYTES // width))
     circuits = {size: Circuit(length, (size, width), np.uint8, scratch) for size in {p.stop - p.start for p in parts}}
     tables = list(having)
     for part in parts:
