@@ -151,7 +151,7 @@ def _draw_verdict(column: _Column, role: str, evidence: Evidence, colour: str) -
 def spread_out(places: Array, values: Array, shape: tuple[int, ...], least_blur: float) -> Array:
     """Points' values as a smooth map of an image of this shape. The map's mean is the sum of the values."""
     cells = np.maximum(2, np.rint(np.array(shape[:2]) * _MAP_CELLS / max(shape[:2]))).astype(int)
-    sums, _, _ = np.histogram2d(*places.T, bins=cells, range=[(0, 1), (0, 1)], weights=values)
+    sums, _, _ = np.histogram2d(places[:, 0], places[:, 1], bins=cells.tolist(), range=[(0, 1), (0, 1)], weights=values)
     spacing = np.sqrt(sums.size / max(len(np.unique(places, axis=0)), 1))
     blur = max(spacing, least_blur)
     return cv2.GaussianBlur(sums, (0, 0), blur, borderType=cv2.BORDER_REFLECT) * sums.size
@@ -184,7 +184,7 @@ def _draw_lead(column: _Column, explained: Explanation, photo: Array) -> None:
         heat,
         column.axes(column.width, _SCALE_HEIGHT),
         orientation="horizontal",
-        ticks=ticks[np.abs(ticks) < strongest],
+        ticks=[tick for tick in ticks if abs(tick) < strongest],
         format="{x:g}",
     )
     column.top -= _TICKS_HEIGHT
