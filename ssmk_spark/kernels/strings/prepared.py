@@ -1,6 +1,6 @@
 """One layer of reference images, made ready once for repeated queries.
 
-It keeps the table of strings in the narrowest types, and the `lanes` of its large anchors.
+It keeps the table of strings in the narrowest types, and the `lanes` of its large anchors if the words are few.
 """
 
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ from ssmk_spark.kernels.strings.totals import Totals
 # Lanes repay their memory in an anchor that has this many strings, in runs that are this long on average.
 _LEAST_STRINGS = 6000
 _LEAST_RUN = 4
+_MOST_SYMBOLS = 256  # with more words a query has few strings in any anchor, and `scan` is as fast
 
 _TABLE_FIELDS = [field.name for field in fields(Strings)]
 _LANE_FIELDS = [field.name for field in fields(Lanes)]
@@ -35,7 +36,8 @@ class PreparedStrings:
     def of(cls, table: Strings, images: int) -> "PreparedStrings":
         anchors, bounds = table.directory
         least = np.maximum(_LEAST_STRINGS, _LEAST_RUN * np.diff(bounds))
-        large = np.flatnonzero(table.anchor_sizes() >= least)
+        few_words = table.tails.max(initial=0) <= _MOST_SYMBOLS
+        large = np.flatnonzero(few_words & (table.anchor_sizes() >= least))
         lanes = {int(anchors[entry]): Lanes.of(table.select(np.array([entry]))) for entry in large}
         narrow = Strings(table.tails, _narrowed(table.anchors), _narrowed(table.images), _narrowed(table.lengths))
         return cls(narrow, images, lanes)
