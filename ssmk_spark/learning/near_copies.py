@@ -27,13 +27,15 @@ _USUAL_FROM, _USUAL_TO = 10, 30
 _STRANGER_QUANTILE = 0.1
 
 _CLOSE = 0.15
+"""Pairs at least this close are shortlisted."""
 _CLOSE_BESIDE_STRANGERS = 0.45
-"""In a long burst the usual neighbours are copies too, so there b is the similarity to a stranger."""
+"""So are pairs this close with a stranger's similarity as b, since in a long burst the usual neighbours are copies."""
 _LEAST_SHORTLIST, _SHORTLIST_PER_IMAGE = 800, 1 / 4
 """The shortlist is filled up to the larger of these with the next closest pairs."""
 _CLOSE_UNVERIFIED = 0.5
 
-_AGREEMENT = 0.16
+_AGREEMENT = 0.17
+"""What a pair must show. Twice what its images show with their lookalikes is added to this."""
 _LOOKALIKE_WEIGHT = 2
 _MOST_FOR_LOOKALIKES = 0.25
 """A lookalike raises the bar by no more than this, since in a long burst it is a copy."""

@@ -41,9 +41,14 @@ _SCALE_POWER, _MOST_RAISED = 1.5, 2.2
 
 _REACH = 11
 _ALL_SHIFTS = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1).T
+_IS_DISTANT = np.abs(_ALL_SHIFTS).max(axis=1).reshape(2 * _REACH + 1, -1) >= _NEAR
+_LEAST_LEAD = 0.25
+"""The overlay must beat every distant shift by this much of its own peak, which is same - chance."""
+_RESCALED = 1.5
 _RIVAL = 0.35
 """A second peak of this height, relative to the overlay's own, shows a repeating pattern."""
 _LEAST_RIVAL = 0.06
+"""Lower peaks are noise."""
 _RIVAL_PROBES = 128
 _LINES = [
     np.ascontiguousarray(line, np.uint8) for line in ([[1, 1, 1]], [[1], [1], [1]], np.eye(3), np.fliplr(np.eye(3)))
@@ -108,22 +113,24 @@ class _Overlay:
         inside = ((places >= 0) & (places < lower.size)).all(axis=1)
         x, y = probes[inside].T
         self._words, self._places, self._lower = upper.words[y, x], places[inside], lower.padded
-        self.agreement, self._peak = 0.0, 0.0
+        self.agreement, self._peak, self._raised_by = 0.0, 0.0, 1.0
         scale = abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]) ** 0.5
         if _LEAST_SCALE < scale < _MOST_SCALE and len(x) >= _LEAST_OVERLAP * len(probes):
             same, *shifted = self._equal_shares(_NEAR_SHIFTS).tolist()
             chance = sum(shifted) / len(shifted)
-            raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
+            self._raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
             self._peak = same - chance
-            self.agreement = float(raised_by * self._peak / max(1 - chance, _LEAST_ROOM))
+            self.agreement = float(self._raised_by * self._peak / max(1 - chance, _LEAST_ROOM))
 
     def has_rival(self) -> bool:
-        """Whether some other shift stands out too. A ridge, which any straight edge makes, does not count."""
-        shares = self._equal_shares(_ALL_SHIFTS, _RIVAL_PROBES).reshape(2 * _REACH + 1, -1)
+        """Whether a distant shift fits nearly as well, as along a road, or makes a peak too, as in a pattern."""
+        shares = self._equal_shares(_ALL_SHIFTS, _RIVAL_PROBES).reshape(_IS_DISTANT.shape)
+        lead = shares[_REACH, _REACH] - shares[_IS_DISTANT].max()
         peaks = np.min([cv2.morphologyEx(shares, cv2.MORPH_TOPHAT, line) for line in _LINES], axis=0)
-        own_peak = slice(_REACH - _NEAR + 1, _REACH + _NEAR)
-        peaks[own_peak, own_peak] = 0
-        return bool(peaks.max() > max(_RIVAL * self._peak, _LEAST_RIVAL))
+        second_peak = peaks[_IS_DISTANT].max()
+        # Rescaling blurs the peak, so that even a true copy has little lead.
+        slides = self._raised_by < _RESCALED and lead < _LEAST_LEAD * self._peak
+        return bool(slides or second_peak > max(_RIVAL * self._peak, _LEAST_RIVAL))
 
     def _equal_shares(self, shifts: Array, most_probes: int = _PROBES) -> Array:
         """(shifts,): the share of equal words after each further shift, which is (x, y)."""
