@@ -34,7 +34,7 @@ _LEAST_SHORTLIST, _SHORTLIST_PER_IMAGE = 800, 1 / 4
 """The shortlist is filled up to the larger of these with the next closest pairs."""
 _CLOSE_UNVERIFIED = 0.5
 
-_AGREEMENT = 0.17
+_AGREEMENT = 0.16
 """What a pair must show. Twice what its images show with their lookalikes is added to this."""
 _LOOKALIKE_WEIGHT = 2
 _MOST_FOR_LOOKALIKES = 0.25
