@@ -9,6 +9,7 @@ Images of one kind share words, and even a layout such as sky above grass, but a
 Only a copy loses much by it.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -34,6 +35,8 @@ _PROBES = 256
 """Words are compared at this many points at most."""
 _NEAR = 3
 _NEAR_SHIFTS = _NEAR * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
+_ONE_CHANNEL_MARGIN = 1.3
+"""One channel gives few words to compare, so unrelated images reach more by luck."""
 _LEAST_ROOM = 1 / 3
 """The least that 1 - chance counts as. Blank images agree under any shift, and what is left is noise."""
 _SCALE_POWER, _MOST_RAISED = 1.5, 2.2
@@ -113,12 +116,12 @@ class _Overlay:
         inside = ((places >= 0) & (places < lower.size)).all(axis=1)
         x, y = probes[inside].T
         self._words, self._places, self._lower = upper.words[y, x], places[inside], lower.padded
-        self.agreement, self._peak, self._raised_by = 0.0, 0.0, 1.0
-        scale = abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]) ** 0.5
-        if _LEAST_SCALE < scale < _MOST_SCALE and len(x) >= _LEAST_OVERLAP * len(probes):
+        scale = _scale(matrix)
+        self._raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
+        self.agreement, self._peak = 0.0, 0.0
+        if len(x) >= _LEAST_OVERLAP * len(probes):
             same, *shifted = self._equal_shares(_NEAR_SHIFTS).tolist()
             chance = sum(shifted) / len(shifted)
-            self._raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
             self._peak = same - chance
             self.agreement = float(self._raised_by * self._peak / max(1 - chance, _LEAST_ROOM))
 
@@ -155,13 +158,15 @@ def agreement(first: WordMap, second: WordMap) -> float:
 def sole_agreement(first: WordMap, second: WordMap, least: float) -> float:
     """The agreement, or 0 if it is under `least` or the images fit in several ways, as samples of one pattern do."""
     overlay = _best_overlay(first, second)
+    if first.words.shape[2] == 1:
+        least *= _ONE_CHANNEL_MARGIN
     if overlay is None or overlay.agreement < least:
         return 0
     return 0 if overlay.agreement < _BEYOND_PATTERNS and overlay.has_rival() else overlay.agreement
 
 
 def _best_overlay(first: WordMap, second: WordMap) -> _Overlay | None:
-    """None if the images share too few keypoints, as blank ones do."""
+    """None if the images share too few keypoints, as blank ones do, or differ too much in scale."""
     # RANSAC is not symmetric, so the content decides which image is laid on which.
     upper, lower = sorted((first, second), key=lambda image: (image.words.size, image.words.tobytes()))
     ours, theirs = upper.keypoints, lower.keypoints
@@ -173,8 +178,16 @@ def _best_overlay(first: WordMap, second: WordMap) -> _Overlay | None:
     fitted, _ = cv2.estimateAffinePartial2D(
         ours.places[here], theirs.places[there], ransacReprojThreshold=1, maxIters=_RANSAC_TRIES, refineIters=1
     )
-    overlays = [_Overlay(upper, lower, matrix) for matrix in (frame_on_frame, fitted) if matrix is not None]
-    return max(overlays, key=lambda overlay: overlay.agreement)
+    overlays = [
+        _Overlay(upper, lower, matrix)
+        for matrix in (frame_on_frame, fitted)
+        if matrix is not None and _LEAST_SCALE < _scale(matrix) < _MOST_SCALE
+    ]
+    return max(overlays, key=lambda overlay: overlay.agreement, default=None)
+
+
+def _scale(matrix: Array) -> float:
+    return math.sqrt(abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]))
 
 
 def _with_neighbours(words: Array) -> Array:

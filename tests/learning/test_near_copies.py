@@ -64,6 +64,7 @@ def short_shortlist(monkeypatch):
     monkeypatch.setattr(near_copies, "_LEAST_SHORTLIST", 40)
 
 
+@pytest.mark.slow
 def test_edited_copies_join_their_originals():
     rng = np.random.default_rng(0)
     pictures = [draw(index % 3, rng, 200) for index in range(15)]
