@@ -35,8 +35,6 @@ _PROBES = 256
 """Words are compared at this many points at most."""
 _NEAR = 3
 _NEAR_SHIFTS = _NEAR * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
-_ONE_CHANNEL_MARGIN = 1.3
-"""One channel gives few words to compare, so unrelated images reach more by luck."""
 _LEAST_ROOM = 1 / 3
 """The least that 1 - chance counts as. Blank images agree under any shift, and what is left is noise."""
 _SCALE_POWER, _MOST_RAISED = 1.5, 2.2
@@ -117,7 +115,9 @@ class _Overlay:
         x, y = probes[inside].T
         self._words, self._places, self._lower = upper.words[y, x], places[inside], lower.padded
         scale = _scale(matrix)
-        self._raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, _MOST_RAISED)
+        # One channel gives so few words to compare that raising would mostly raise luck.
+        most_raised = _MOST_RAISED if upper.words.shape[2] > 1 else 1
+        self._raised_by = min(max(scale, 1 / scale) ** _SCALE_POWER, most_raised)
         self.agreement, self._peak = 0.0, 0.0
         if len(x) >= _LEAST_OVERLAP * len(probes):
             same, *shifted = self._equal_shares(_NEAR_SHIFTS).tolist()
@@ -158,8 +158,6 @@ def agreement(first: WordMap, second: WordMap) -> float:
 def sole_agreement(first: WordMap, second: WordMap, least: float) -> float:
     """The agreement, or 0 if it is under `least` or the images fit in several ways, as samples of one pattern do."""
     overlay = _best_overlay(first, second)
-    if first.words.shape[2] == 1:
-        least *= _ONE_CHANNEL_MARGIN
     if overlay is None or overlay.agreement < least:
         return 0
     return 0 if overlay.agreement < _BEYOND_PATTERNS and overlay.has_rival() else overlay.agreement
