@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.cli.batch import Batch, counted, settings_used, written
 from ssmk_spark.cli.command import Summary
 from ssmk_spark.core.settings import MODEL_KEYS
+from ssmk_spark.files.arrow import arrow_of, text_array
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.tables import check_table_target, table_bytes
 from ssmk_spark.pipeline.answers import Answered, answer, is_small
@@ -50,15 +52,16 @@ def ask(
 def _table(question: Question, answered: Answered) -> pa.Table:
     """Sorted by path, with a row that holds only the error for each image that was skipped."""
     schema = question.schema()
-    parts = [
-        {"path": [name for name, _ in answered.tally.skipped], "error": [why for _, why in answered.tally.skipped]}
-    ]
+    skipped = answered.tally.skipped
+    parts = [{"path": [name for name, _ in skipped], "error": [reason for _, reason in skipped]}]
     if answered.items:
         parts.append(question.columns([item.id for item in answered.items], answered.replies))
-    tables = [
-        pa.table(
-            {field.name: part.get(field.name, pa.nulls(len(part["path"]), field.type)) for field in schema}, schema
-        )
-        for part in parts
-    ]
+    tables = [pa.Table.from_arrays([_column(field, cells) for field in schema], schema=schema) for cells in parts]
     return pa.concat_tables(tables).sort_by("path")
+
+
+def _column(field: pa.Field, cells: dict[str, Any]) -> pa.Array:
+    if field.name not in cells:
+        return pa.nulls(len(cells["path"]), field.type)
+    values = cells[field.name]
+    return text_array(values) if field.type == pa.string() else arrow_of(np.asarray(values)).cast(field.type)

@@ -61,7 +61,7 @@ class Batch:
 
 def counted(images: int, tally: Tally, listing: Location, classes: int | None = None) -> Summary:
     """`listing` is the file that names the skipped images."""
-    line = f"{images:,} images, {len(tally.skipped):,} skipped"
+    line = f"{images:,} image{'s' * (images != 1)}, {len(tally.skipped):,} skipped"
     if classes:
         line = f"{classes:,} classes, {line}"
     if tally.skipped:

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.words import Array
+from ssmk_spark.files.arrow import arrow_of, numpy_of
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, seal
+from ssmk_spark.store.sealed import parse, read_sealed, seal
 from ssmk_spark.store.shards import Shard
 
 

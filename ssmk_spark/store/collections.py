@@ -6,15 +6,35 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.features.decoding import Content
+from ssmk_spark.files.arrow import arrow_of, numpy_of
 from ssmk_spark.files.prefetch import prefetch_map
-from ssmk_spark.sources.base import Item, reader_at
+from ssmk_spark.sources.base import Item, Reader, reader_at
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import arrow_of, intact, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import intact, parse, read_sealed, write_sealed
 from ssmk_spark.store.shards import Shard, ShardContents, fullest_first
 from ssmk_spark.store.versions import key_of
 
 _ITEM_COLUMNS = ("id", "label", "split", "group", "digest")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredAddress(Reader):
+    """Where an image was when its collection was stored. Few are ever read, so the address is parsed only then."""
+
+    text: str
+
+    @property
+    def address(self) -> str:
+        return self.text
+
+    def read(self) -> Content:
+        reader = reader_at(self.text)
+        if reader is None:
+            raise UnreadableImageError("it was not a file")
+        return reader.read()
 
 
 @dataclass(frozen=True)
@@ -123,7 +143,7 @@ class Collection:
         table, facts = parse(read_sealed(store.path(Kind.COLLECTIONS, key)))
         rows = zip(*(table[name].to_pylist() for name in (*_ITEM_COLUMNS, "source")), strict=True)
         items = [
-            Item(identifier, label, split, group, reader_at(address) if address else None, digest=digest)
+            Item(identifier, label, split, group, StoredAddress(address) if address else None, digest=digest)
             for identifier, label, split, group, digest, address in rows
         ]
         shards = [Shard(store.path(Kind.SHARDS, name), *sizes) for name, *sizes in facts["shards"]]

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.features.network.graph import Network, NetworkIdentity, digest_of_graph
+from ssmk_spark.files.arrow import arrow_of, numpy_of
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import arrow_of, intact, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import intact, parse, read_sealed, write_sealed
 from ssmk_spark.store.versions import key_of
 
 _WORD_BYTES = 8  # Parquet has no plain column of single bytes

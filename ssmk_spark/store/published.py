@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.words import Array, ImageWords, WordGrid
+from ssmk_spark.files.arrow import arrow_of
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.collections import Collection
-from ssmk_spark.store.sealed import arrow_of, write_sealed
+from ssmk_spark.store.sealed import write_sealed
 from ssmk_spark.store.versions import key_of
 
 FOLDER = "grids"

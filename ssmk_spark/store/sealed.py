@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.core.words import Array
+from ssmk_spark.files.arrow import arrow_of, binary_array, text_array
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.versions import FORMAT
 
@@ -73,33 +74,26 @@ def parse(data: bytes, columns: list[str] | None = None) -> tuple[pa.Table, dict
     return file.read(columns, use_threads=False), json.loads(file.metadata.metadata[b"ssmk"])
 
 
-def arrow_of(values: Array) -> pa.Array:
-    """A flat view of a numeric array. Unlike pa.array, this does not import pandas where it is installed."""
-    values = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else None)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, pa.py_buffer(values.ravel())])
-
-
-def numpy_of(column: pa.ChunkedArray) -> Array:
-    return np.from_dlpack(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-
-
 def write_arrays(location: Location, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> None:
     """Named arrays, one to a row, as little-endian bytes."""
-    table = pa.table(
-        {
-            "name": pa.array(list(arrays), pa.string()),
-            "dtype": pa.array([array.dtype.newbyteorder("<").str for array in arrays.values()], pa.string()),
-            "shape": pa.array([array.shape for array in arrays.values()], pa.list_(pa.int64())),
-            "data": pa.array(
-                [array.astype(array.dtype.newbyteorder("<")).tobytes() for array in arrays.values()], pa.large_binary()
-            ),
-        }
-    )
-    write_sealed(location, table, facts)
+    # With the widest numbers first, each array is aligned where it lies in the column, and is read without a copy.
+    arrays = dict(sorted(arrays.items(), key=lambda entry: -entry[1].itemsize))
+    stored = [array.astype(array.dtype.newbyteorder("<"), copy=False) for array in arrays.values()]
+    sides = arrow_of(np.array([side for array in stored for side in array.shape], np.int64))
+    bounds = arrow_of(np.cumsum([0, *(array.ndim for array in stored)], dtype=np.int32))
+    columns = {
+        "name": text_array(list(arrays)),
+        "dtype": text_array([array.dtype.str for array in stored]),
+        "shape": pa.ListArray.from_arrays(bounds, sides),
+        "data": binary_array([array.tobytes() for array in stored]),
+    }
+    write_sealed(location, pa.table(columns), facts, write_batch_size=1)
 
 
 def read_arrays(location: Location) -> tuple[dict[str, Array], dict[str, Any]]:
     table, facts = parse(read_sealed(location))
-    return {
-        row["name"]: np.frombuffer(row["data"], row["dtype"]).reshape(row["shape"]) for row in table.to_pylist()
-    }, facts
+    arrays = {}
+    for name, dtype, shape, data in zip(*table.columns, strict=True):
+        array = np.frombuffer(data.as_buffer(), dtype.as_py()).reshape(shape.as_py())
+        arrays[name.as_py()] = np.require(array, requirements=["ALIGNED"])
+    return arrays, facts

@@ -10,9 +10,10 @@ import pyarrow as pa
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import ARRAY_TYPES, ImageWords, WordGrid
+from ssmk_spark.files.arrow import arrow_of, numpy_of
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import arrow_of, numpy_of, parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import parse, read_sealed, write_sealed
 from ssmk_spark.store.versions import key_of, stage_key
 
 SHARD_POINTS = 2_500_000
