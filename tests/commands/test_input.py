@@ -62,7 +62,7 @@ def test_predict_always_writes_its_rows(messy, model, tmp_path):
     ssmk("predict", model, messy / "strokes", "--out", tmp_path / "labels.csv", status=1)
     ssmk("predict", model, messy / "strokes", "--out", tmp_path / "labels.parquet", "--set", "input.max_skipped=0.5")
     rows, frame = read_csv(tmp_path / "labels.csv"), pd.read_parquet(tmp_path / "labels.parquet")
-    assert list(frame.columns) == list(rows[0]) == ["path", "label", "score", "error"]
+    assert list(frame.columns) == list(rows[0]) == ["path", "label", "score", "error", "probability", "novelty"]
     assert set(frame.path) == {*ODD_NAMES, "09.png", "10.png", "11.png", "half.png"}
     assert "'=1+1.JPG" in {row["path"] for row in rows}
     assert {(row["label"], bool(row["error"])) for row in rows} == {("strokes", False), ("", True)}
