@@ -167,11 +167,13 @@ class KernelSettings(Section):
     gamma: float = Field(default=1, gt=0)
     """The rate of `rbf`, exp(-gamma * squared distance)."""
     pooled_weight: float = Field(default=1.5, ge=0, le=100)
-    """With a network: the weight of its pooled vector, where the other channels' histograms have 1."""
+    """With a network: the weight of its pooled vector."""
     network_weight: float = Field(default=0.4, ge=0, le=100)
     """With a network: the weight of its words' histograms."""
     network_string_weight: float = Field(default=0.8, ge=0, le=100)
     """With a network, for `ssmk`: the weight of its words' strings."""
+    sift_weight: float = Field(default=1, ge=0, le=100)
+    """With a network: the factor on the other channels' histograms and strings."""
 
     @property
     def strings(self) -> bool:
@@ -236,12 +238,12 @@ class Settings(Section):
     def _consistent(self) -> "Settings":
         if self.kernel.pool_scales and not self.vocabulary.shared:
             raise ValueError("kernel.pool_scales needs vocabulary.shared=true")
-        if self.descriptor.name == "network":
-            kernel = self.kernel
-            if self.descriptor.network is None:
-                raise ValueError("descriptor.name=network needs descriptor.network")
-            if not (kernel.pooled_weight or kernel.network_weight or (kernel.network_string_weight and kernel.strings)):
-                raise ValueError("with descriptor.name=network, kernel.pooled_weight and the other weights are all 0")
+        kernel, alone = self.kernel, self.descriptor.name == "network"
+        if alone and self.descriptor.network is None:
+            raise ValueError("descriptor.name=network needs descriptor.network")
+        of_network = kernel.pooled_weight + kernel.network_weight + kernel.network_string_weight * kernel.strings
+        if self.descriptor.network and not of_network and (alone or not kernel.sift_weight):
+            raise ValueError("kernel.pooled_weight and the other weights that apply are all 0")
         return self
 
     def flat(self) -> dict[str, Any]:

@@ -39,9 +39,9 @@ def kernel_of(settings: Settings) -> "Kernel":
 def _weighted_parts(settings: Settings) -> list[tuple[float, Part]]:
     if settings.descriptor.network is None:
         return _parts_on_words(settings)
-    others = [] if settings.descriptor.name == "network" else _parts_on_words(settings)
-    on_others = [(weight, OnChannels(part, _BEFORE_THE_NETWORK)) for weight, part in others]
-    return [*on_others, *_parts_on_network(settings.kernel)]
+    factor = 0 if settings.descriptor.name == "network" else settings.kernel.sift_weight
+    others = [(factor * weight, OnChannels(part, _BEFORE_THE_NETWORK)) for weight, part in _parts_on_words(settings)]
+    return [(weight, part) for weight, part in (*others, *_parts_on_network(settings.kernel)) if weight]
 
 
 def _parts_on_words(settings: Settings) -> list[tuple[float, Part]]:
@@ -61,12 +61,11 @@ def _parts_on_words(settings: Settings) -> list[tuple[float, Part]]:
 def _parts_on_network(kernel: KernelSettings) -> list[tuple[float, Part]]:
     """A network's vectors know their surroundings already, so its words need no pyramid."""
     strings = StringPart(Layout(kernel.neighbors, kernel.distance), kernel.power)
-    parts: list[tuple[float, Part]] = [
+    return [
         (kernel.pooled_weight, PooledPart()),
         (kernel.network_weight, OnChannels(_histogram_part(kernel, Layout(0)), _THE_NETWORK)),
         (kernel.network_string_weight if kernel.strings else 0, OnChannels(strings, _THE_NETWORK)),
     ]
-    return [(weight, part) for weight, part in parts if weight]
 
 
 def _histogram_part(kernel: KernelSettings, layout: Layout) -> Part:

@@ -40,28 +40,29 @@ def torch_layers(name):
     return model, model(**inputs, output_hidden_states=True).hidden_states
 
 
-def joined(pieces):
-    return np.concatenate([unit_length(piece.numpy()) for piece in pieces])
+def joined(pieces, lengths):
+    scaled = [length * unit_length(piece.numpy()) for piece, length in zip(pieces, lengths, strict=True)]
+    return unit_length(np.concatenate(scaled))
 
 
 def test_a_transformer_gives_what_torch_does():
     model, layers = torch_layers(DINO)
-    upper = [model.layernorm(layer)[0] for layer in layers[9:]]
-    patches = unit_length(upper[0][1:].numpy()).reshape(16, 16, 384)
-    pooled = joined(piece for tokens in upper for piece in (tokens[0], tokens[1:].mean(0)))
+    ninth, *last = (model.layernorm(layers[number])[0] for number in (9, 11, 12))
+    patches = unit_length(ninth[1:].numpy()).reshape(16, 16, 384)
+    pooled = joined([piece for tokens in last for piece in (tokens[0], tokens[1:].mean(0))], [2, 1, 2, 1])
     exact = find_network(DINO, eight_bit=False).run(RGB)
     assert np.abs(exact.patches - patches).max() < 1e-3
     assert np.abs(exact.pooled - pooled).max() < 1e-3
     rounded = find_network(DINO, eight_bit=True).run(RGB)
     assert np.vecdot(rounded.patches, patches).mean() > 0.95
-    assert unit_length(rounded.pooled) @ unit_length(pooled) > 0.97
+    assert rounded.pooled @ pooled > 0.97
 
 
 def test_a_convolutional_network_gives_what_torch_does():
     _, layers = torch_layers(RESNET)
     output = find_network(RESNET, eight_bit=True).run(RGB)
     assert np.abs(output.patches - unit_length(layers[3][0].permute(1, 2, 0).numpy())).max() < 1e-3
-    assert np.abs(output.pooled - joined(layer[0].mean((1, 2)) for layer in layers[3:])).max() < 1e-3
+    assert np.abs(output.pooled - joined([layer[0].mean((1, 2)) for layer in layers[3:]], [1, 1])).max() < 1e-3
 
 
 def test_the_preset_trains_and_predicts(images, unseen, tmp_path):

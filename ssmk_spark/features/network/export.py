@@ -1,7 +1,7 @@
 """A model folder to one ONNX file: `python -m ssmk_spark.features.network.export FOLDER TARGET [--eight-bit]`.
 
 The last layer knows what an image shows, and has forgotten much of how it looks. So words are made from a layer three
-quarters of the way up, and the pooled vector joins the layers from there to the last.
+quarters of the way up, and the pooled vector from the last two.
 """
 
 import argparse
@@ -10,35 +10,39 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.functional import normalize
 from transformers import AutoModel
 
 from ssmk_spark.features.network.preprocessing import Preprocessing
 
 _OPSET = 17  # the first with LayerNormalization as one operator
 _WORDS_DEPTH = 0.75
+_POOLED_LAYERS = 2
+_CLASS_TOKEN_LENGTH = 2  # where a mean patch has 1: the words say much of what that does
 
 
 class PatchesAndPooled(torch.nn.Module):
-    """Gives the outputs that `graph` describes: the patches, and then each piece of the pooled vector."""
+    """Gives the outputs that `graph` describes: the patches and the pooled vector."""
 
     def __init__(self, model: Any, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.model, self.preprocessing = model, preprocessing
 
-    def forward(self, pixels: Any) -> tuple[Any, ...]:
+    def forward(self, pixels: Any) -> tuple[Any, Any]:
         layers = self.model(pixel_values=pixels, output_hidden_states=True).hidden_states
-        upper = layers[round(_WORDS_DEPTH * (len(layers) - 1)) :]
-        if upper[0].ndim == 4:
-            return upper[0], *(layer.mean((2, 3)) for layer in upper)
-        if hasattr(self.model, "layernorm") and upper[0].shape == upper[-1].shape:
-            upper = [self.model.layernorm(layer) for layer in upper]
-        return upper[0], *(piece for layer in upper for piece in self._pieces(layer))
+        patches, *last = layers[round(_WORDS_DEPTH * (len(layers) - 1))], *layers[-_POOLED_LAYERS:]
+        if patches.ndim == 3 and patches.shape == last[-1].shape and hasattr(self.model, "layernorm"):
+            patches, *last = map(self.model.layernorm, (patches, *last))
+        return patches, torch.cat([piece for layer in last for piece in self._pooled(layer)], dim=1)
 
-    def _pieces(self, tokens: Any) -> list[Any]:
-        """The class token, if there is one, and the mean patch."""
-        count = int(tokens.shape[1])
-        leading = count - math.prod(self.preprocessing.grid_of_tokens(count))
-        return [*([tokens[:, 0]] if leading else []), tokens[:, leading:].mean(1)]
+    def _pooled(self, layer: Any) -> list[Any]:
+        """The layer's class token, if it has one, and its mean patch."""
+        if layer.ndim == 4:
+            return [normalize(layer.mean((2, 3)))]
+        tokens = int(layer.shape[1])
+        leading = tokens - math.prod(self.preprocessing.grid_of_tokens(tokens))
+        mean_patch = normalize(layer[:, leading:].mean(1))
+        return [_CLASS_TOKEN_LENGTH * normalize(layer[:, 0]), mean_patch] if leading else [mean_patch]
 
 
 def load(folder: Path) -> Any:
