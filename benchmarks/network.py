@@ -25,7 +25,11 @@ _WORDS_WEIGHT = _KERNEL.network_weight + _KERNEL.network_string_weight  # the sa
 _NO_SIFT = {"kernel.sift_weight": 0}
 ABLATION = {
     "The pooled vector": {**_NO_SIFT, "kernel.network_weight": 0, "kernel.network_string_weight": 0},
-    "+ histograms of the network's words": {**_NO_SIFT, "kernel.network_weight": _WORDS_WEIGHT, "kernel.network_string_weight": 0},
+    "+ histograms of the network's words": {
+        **_NO_SIFT,
+        "kernel.network_weight": _WORDS_WEIGHT,
+        "kernel.network_string_weight": 0,
+    },
     "+ their strings": _NO_SIFT,
     "+ SIFT, which is `network`": {},
 }
