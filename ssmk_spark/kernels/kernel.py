@@ -5,6 +5,7 @@
 The weights sum to 1, so a copy scores 1. Without `normalize` there is no division, and they are as given.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -28,6 +29,7 @@ from ssmk_spark.kernels.shares import no_shares, on_grids
 from ssmk_spark.kernels.strings.table import Layout
 
 _ROWS_AT_ONCE = 64  # parts are summed in float64, which a whole block has no room for
+_USUAL_PARTS = 2  # the blocks that a task's memory was measured with
 _BEFORE_THE_NETWORK, _THE_NETWORK = slice(None, -1), slice(-1, None)  # its channel is the last
 
 
@@ -103,7 +105,10 @@ class Kernel:
 
     def band_load(self, images: int, points: int) -> float:
         """How many bands these images fill. points is the sum of the images' largest channels."""
-        return self.memory.band_load(images, points * max(part.pooled_channels for part in self.parts))
+        widening = math.sqrt(max(1, len(self.parts) / _USUAL_PARTS))  # all parts' blocks are held at once
+        return self.memory.band_load(
+            math.ceil(images * widening), points * max(part.pooled_channels for part in self.parts)
+        )
 
     def bands(self, images: Images) -> list[slice]:
         """Even bands of a list of any length."""

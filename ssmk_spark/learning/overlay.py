@@ -75,7 +75,9 @@ class WordMap:
     """An image's words without the rim, (height, width, channels), in the channels that lie on the first one's grid."""
 
     def __init__(self, image: ImageWords) -> None:
-        channels = [grid.words for grid in image if grid.words.shape == image[0].words.shape]
+        # A network's grid is its own, even where its shape happens to be the same.
+        grids = [grid for grid in image if grid.pooled is None] or image
+        channels = [grid.words for grid in grids if grid.words.shape == image[0].words.shape]
         self.words: Array = np.stack([words[_RIM:-_RIM, _RIM:-_RIM] for words in channels], axis=-1)
         self.size: Array = np.array([self.words.shape[1], self.words.shape[0]])
 

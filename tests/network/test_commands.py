@@ -55,10 +55,17 @@ def test_shares_add_up_and_a_copy_is_the_best_match(network_outputs, images):
     model, file = load_model(network_outputs / "model"), files_in(images)[0]
     assert model.predictor.prepared is not None
     explanation = explain(model, *items_of([file]))
-    assert explanation.shares.sum() + explanation.bias == pytest.approx(explanation.score, abs=1e-5)
-    assert len(explanation.points) == len(explanation.shares)
-    assert (explanation.points < explanation.image.pixels.grey.shape).all()
+    for evidence in (explanation.winner, explanation.rival):
+        assert evidence.shares.sum() + evidence.bias == pytest.approx(evidence.score, abs=1e-5)
+        assert len(evidence.shares) == len(explanation.places)
+    assert (explanation.places < 1).all()
     assert model.similar([file], top=1) == [[("discs/00.png", pytest.approx(1))]]
+
+
+@pytest.mark.slow
+def test_explain_draws_its_picture(network_outputs, unseen, tmp_path):
+    ssmk("explain", network_outputs / "model", files_in(unseen)[0], "--out", tmp_path / "why.png")
+    assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_pooled_vectors_travel_with_parquet_grids(network_outputs, tmp_path):
@@ -89,6 +96,7 @@ def test_words_depend_on_the_image_alone(network_outputs, images, tmp_path):
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
+@pytest.mark.slow
 def test_only_unchanged_weights_reuse_words(images, network_file, tmp_path):
     def reused():
         options = [*network_options(network_file), "--set", "resources.grace_hours=0"]
@@ -101,6 +109,7 @@ def test_only_unchanged_weights_reuse_words(images, network_file, tmp_path):
     assert reused() == 0
 
 
+@pytest.mark.slow
 def test_estimators_outlive_their_files(images, network_file, monkeypatch):
     files, settings = files_in(images)[::3], network_settings(network_file)
     passes, run = [], graph.Network.run

@@ -96,6 +96,12 @@ def test_unusable_networks_are_named(tmp_path):
             found(tmp_path / name)
 
 
+def test_a_uri_is_refused_and_not_repeated():
+    with pytest.raises(InputError, match="cannot be a URI") as refusal:
+        found("s3://key:secret@bucket/net.onnx")
+    assert "secret" not in str(refusal.value)
+
+
 def test_the_preset_says_what_to_install(images, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "pip install '.[network]'" in ssmk("train", images, "--out", tmp_path, "--preset", "network", status=2)

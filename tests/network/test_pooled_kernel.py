@@ -49,6 +49,10 @@ def test_every_way_to_a_value_agrees(changes):
     assert sum(map(np.sum, shares)) == pytest.approx(rows[0] @ weights[:, 0], rel=1e-6, abs=1e-6)
 
 
+def test_more_parts_make_smaller_bands():
+    assert with_network().band_load(3000, 0) > 1 > with_network(sift_weight=0, network_weight=0).band_load(3000, 0)
+
+
 def test_grids_that_do_not_fit_are_refused():
     (sift, patches), other = random_images(2)
     for images, message in (

@@ -27,7 +27,9 @@ _MODEL_FILES = ("config.json", CONFIG_FILE, "model*.safetensors", "model.safeten
 
 def find_network(name: str, eight_bit: bool) -> Network:
     """name is an ONNX file, a model folder or a hub name. An ONNX file is taken as it is."""
-    path = Path(name).expanduser()
+    if "://" in name:  # not repeated, since it may hold credentials
+        raise InputError("descriptor.network cannot be a URI. Copy the network to the driver's disk.")
+    path = Path(os.path.expanduser(name))
     if path.is_file():
         network = _of_onnx_file(path)
     elif path.is_dir():
