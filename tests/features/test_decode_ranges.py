@@ -133,6 +133,90 @@ def test_no_data_does_not_decide_the_range(dtype, fill, tagged, rows):
     assert_shows(decode(as_tiff(values, fill if tagged else None)).grey, where=np.s_[rows:])
 
 
+FILLS = [1e20, -1e20, -1e6, -9999.9, -1000, -999.9, -99, 255, 999, 99_999]
+
+
+@pytest.mark.parametrize("place", [np.s_[:6, :8], np.s_[:57]], ids=["corner", "most"])
+@pytest.mark.parametrize("fill", FILLS)
+def test_any_far_value_is_a_fill(fill, place):
+    values, sound = SCENE.astype("f4"), np.ones(PHOTO.shape, bool)
+    values[place], sound[place] = fill, False
+    grey = decode(values, ranges=ranges_of([values])).grey
+    assert np.array_equal(grey[sound], PHOTO[sound])
+    assert (grey[place] == (255 if fill > 0 else 0)).all()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_several_fills_in_any_bands(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(pixels, "_STRIP_PIXELS", 4000)
+    bands = rng.choice([1, 5, 13])
+    values = np.dstack([SCENE * rng.uniform(0.7, 1)] * bands).astype("f4")
+    for place, fill in enumerate(rng.choice([*FILLS, -9999, -999], 3, replace=False)):
+        values[:20, 20 * place : 20 * place + 20, rng.integers(bands)] = fill
+    assert_shows(decode(values, ranges=ranges_of([values])).grey, where=np.s_[20:] if bands == 1 else ...)
+
+
+@pytest.mark.parametrize("fill", [-9999, 1e20])
+def test_a_band_that_is_all_fill_is_left_out_of_the_mean(fill):
+    assert np.array_equal(decode(np.dstack([SCENE] * 4 + [np.full(PHOTO.shape, fill)])).grey, PHOTO)
+
+
+@pytest.mark.parametrize("fill", [1e20, -99])
+def test_a_fill_does_not_flatten_a_fine_texture(fill):
+    grain = np.random.default_rng(0).integers(0, 256, PHOTO.shape)
+    values = grain / 255
+    values[:9] = fill
+    assert_shows(decode(values).grey, grain, np.s_[9:])
+
+
+@pytest.mark.parametrize("spread", [0, 2000])
+def test_a_hot_column_does_not_decide_the_range(spread):
+    values = frame(SCENE * 900)
+    values[:, 5] = np.linspace(60_000, 60_000 + spread, len(values))
+    assert_shows(decode(values).grey, where=np.s_[:, 6:])
+
+
+@pytest.mark.parametrize("bands", [1, 5])
+@pytest.mark.parametrize("ground", [0, SCENE * 100], ids=["noise", "picture"])
+def test_a_saturated_region_is_no_fill(ground, bands):
+    y, x = np.indices(PHOTO.shape)
+    glow = 40_000 * np.exp(-((y - 30) ** 2 + (x - 40) ** 2) / 12)
+    values = np.dstack([frame(ground, seed) for seed in range(bands)])
+    values[:, :, 0] = np.minimum(frame(ground + glow), 4095)
+    grey = decode(values).grey
+    assert grey[glow > 4095].min() > 220
+    assert grey[glow < 1].max() < 64
+
+
+@pytest.mark.parametrize("saturated", [np.s_[3, 3], np.s_[:10, :30]], ids=["pixel", "cloud"])
+@pytest.mark.parametrize(("dtype", "top"), [("u2", 4095), ("f4", 1)])
+def test_saturated_near_infrared_is_no_transparency(dtype, top, saturated):
+    values = (np.dstack([SCENE * 0.7] * 3 + [SCENE[::-1] * 0.5 + 0.1]) * top).astype(dtype)
+    ranges, changed = ranges_of([values]), values.copy()
+    changed[:, :, 3][saturated] = top
+    assert measure_range(changed).bands == measure_range(values).bands == 4
+    assert_shows(decode(changed, ranges=ranges).grey, decode(values, ranges=ranges).grey, np.s_[10:])
+
+
+def test_a_small_cut_out_keeps_its_transparency():
+    alpha = np.zeros(PHOTO.shape)
+    alpha[20:28, 20:28] = 1
+    assert np.array_equal(decode(np.dstack([SCENE] * 3 + [alpha])).grey[:20], np.full((20, 90), 255))
+
+
+@pytest.mark.parametrize(("width", "bands"), [(90, 17), (90, 59), (60, 200)])
+def test_a_plain_tiff_of_many_bands_is_one_image(width, bands):
+    photo = PHOTO[:, :width]
+    assert np.array_equal(decode(as_tiff(np.dstack([photo * np.uint16(257)] * bands))).grey, photo)
+
+
+@pytest.mark.parametrize(("pages", "options"), [(20, {}), (70, {}), (100, {"metadata": {"axes": "TYX"}})])
+def test_a_stack_of_pages_gives_its_first(pages, options):
+    photo = PHOTO.T if options else PHOTO
+    assert np.array_equal(decode(as_tiff(np.stack([photo] + [~photo] * (pages - 1)), **options)).grey, photo)
+
+
 def test_masked_values_do_not_decide_the_range():
     values = SCENE * 7
     values[:20] = -555

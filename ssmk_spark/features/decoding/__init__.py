@@ -4,8 +4,8 @@
               +-- a raster: bands of numbers --> a range --> grey levels --+
 
 `reading` holds the entry points. `formats` tells files apart, `pictures` and `tiff` open them, and
-`rasters` chooses bands. `measuring` finds the values that a deep image spans, `ranges` decides which of
-them become black and white, and `pixels` flattens and shrinks the result.
+`rasters` chooses bands. `measuring` finds the values that a deep image spans, from their `bulk` and without
+`fills`. `ranges` decides which of them become black and white, and `pixels` flattens and shrinks the result.
 """
 
 from ssmk_spark.features.decoding.formats import MAX_PIXELS, NotAnImageError, starts_like_image

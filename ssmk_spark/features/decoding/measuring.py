@@ -1,20 +1,20 @@
 """The values that a deep image really spans: without fill values and hot pixels, but with sparse signal."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
+from ssmk_spark.features.decoding.bulk import FEW_PIXELS, bulk_of, is_noise, known_values
+from ssmk_spark.features.decoding.fills import fill_values
 from ssmk_spark.features.decoding.ranges import COPY_SCALES, ValueRange
 from ssmk_spark.features.decoding.rasters import Raster
 
 _SAMPLED_STRIPS = 4
-_TAIL_SHARE = 0.005  # of the values at either end are not the image's bulk
-_FEW_PIXELS = 8
 _TAIL_SPANS = 15  # what lies farther from a picture's bulk is cut off, which leaves the bulk 16 grey levels
 _PEAK_SPANS = 0.25  # single pixels count if they reach no farther beyond the rest
-
-_NO_DATA_VALUES = (-999_999, -99_999, -32_768, -32_767, -9999, -999, -(2**31), -(2**31) + 1)
-_FILL_VALUES = (0, 9999, 32_767, 65_535, 2**31 - 1, 2**32 - 1)  # these may as well be a dark ground, or saturated
+_LINE_SPANS = 2  # a line one pixel wide that lies farther from a picture is a fault of the sensor
 
 _COPY_ROUNDING = 0.13  # in grey levels: half a step of 10 bits
 _COPY_LEVELS = 8  # fewer values could fall on whole grey levels by chance
@@ -22,8 +22,10 @@ _COPY_LEVELS = 8  # fewer values could fall on whole grey levels by chance
 
 def measure(raster: Raster) -> ValueRange:
     dtype = raster.values.dtype
-    numbers = _without_fill(_sample(raster))
-    known = _known(numbers)
+    numbers = np.concatenate([raster.numbers(rows) for rows in _sampled_strips(raster)])
+    numbers[np.isin(numbers, fill_values(numbers))] = np.nan
+    numbers = _without_hot_lines(numbers)
+    known = known_values(numbers)
     low, high, blank = _extent(numbers, known) if known.size else (0.0, 0.0, True)
     if scale := _photo_scale(known, low, high, dtype):
         low, high = scale
@@ -31,7 +33,17 @@ def measure(raster: Raster) -> ValueRange:
     return ValueRange(number_type=number_type, bands=len(raster.shown), low=low, high=high, blank=blank)
 
 
-def _sample(raster: Raster) -> Array:
+def with_band_fills(raster: Raster) -> Raster:
+    """The raster, knowing each band's fills if its grey is their mean. In the mean they are no longer one value."""
+    if not (raster.deep and raster.averaged):
+        return raster
+    bands = np.concatenate([raster.band_numbers(rows) for rows in _sampled_strips(raster)])
+    of_all = fill_values(bands)  # a band that is all fill shows only beside the others
+    fills = [np.union1d(of_all, fill_values(band)) for band in np.split(bands, bands.shape[2], axis=2)]
+    return replace(raster, band_fills={band: values for band, values in enumerate(fills) if values.size})
+
+
+def _sampled_strips(raster: Raster) -> list[slice]:
     """A small image whole. Of a large one, evenly spread strips, and those with the brightest and darkest spots."""
     strips = list(raster.strips())
     if len(strips) > 2 * _SAMPLED_STRIPS:
@@ -40,49 +52,7 @@ def _sample(raster: Raster) -> Array:
         spread = with_values[:: ceil_div(len(with_values), _SAMPLED_STRIPS)]
         darkest, brightest = int(peaks[:, 0].argmin()), int(peaks[:, 1].argmax())
         strips = [strips[index] for index in sorted({*spread, darkest, brightest})]
-    return np.concatenate([raster.numbers(rows) for rows in strips])
-
-
-def _known(numbers: Array) -> Array:
-    """The values that are not NaN, ascending."""
-    return np.sort(numbers[~np.isnan(numbers)])
-
-
-def _without_fill(numbers: Array) -> Array:
-    """The numbers with NaN for a customary fill value that lies apart from all others, however much it covers."""
-    for extreme in (np.fmin, np.fmax):
-        value = extreme.reduce(numbers, axis=None)
-        if value not in _NO_DATA_VALUES + _FILL_VALUES:
-            continue
-        others = np.where(numbers == value, np.nan, numbers)
-        known = _known(others)
-        if not known.size:
-            continue
-        low, high = _bulk(known)
-        gap = min(abs(value - known[0]), abs(value - known[-1]))
-        if value in _NO_DATA_VALUES:
-            is_fill = gap > (high - low) / 16
-        else:
-            is_fill = gap > 2 * (high - low) and known.size > numbers.size / 10 and not _is_noise(others, low, high)
-        if is_fill:
-            numbers = others
-    return numbers
-
-
-def _bulk(known: Array) -> tuple[float, float]:
-    tail = max(int(_TAIL_SHARE * known.size), min(_FEW_PIXELS, known.size // 16))
-    return float(known[tail]), float(known[-1 - tail])
-
-
-def _is_noise(numbers: Array, low: float, high: float) -> bool:
-    """Whether, between low and high, a pixel says little about its neighbours. In a picture it says much."""
-    if low == high:
-        return True
-    grey = ((np.clip(numbers, low, high) - low) / (high - low)).mean(axis=2)
-    steps = np.concatenate([np.diff(grey, axis=0).ravel(), np.diff(grey, axis=1).ravel()])
-    steps = steps[~np.isnan(steps)]
-    # The mean squared step is twice the variance in pure noise, and equals it at a correlation of one half.
-    return not steps.size or bool(np.mean(steps**2) >= np.nanvar(grey))
+    return strips
 
 
 def _reached_by_squares(numbers: Array, weakest: np.ufunc) -> Array:
@@ -97,15 +67,28 @@ def _spot_extremes(numbers: Array) -> tuple[float, float]:
     return float(darkest), float(brightest)
 
 
+def _without_hot_lines(numbers: Array) -> Array:
+    """The numbers with NaN for a picture's hot or dead columns, which may be too long to count as a tail."""
+    darkest, brightest = _spot_extremes(numbers)
+    if not darkest < brightest:
+        return numbers
+    reach = _LINE_SPANS * (brightest - darkest)
+    hot = (numbers < darkest - reach) | (numbers > brightest + reach)
+    if np.count_nonzero(hot) <= FEW_PIXELS:
+        return numbers
+    rest = np.where(hot, np.nan, numbers)
+    return numbers if is_noise(rest, *bulk_of(known_values(rest))) else rest
+
+
 def _extent(numbers: Array, known: Array) -> tuple[float, float, bool]:
     """The lowest and highest values that count, and whether the image is blank."""
-    bulk_low, bulk_high = _bulk(known)
+    bulk_low, bulk_high = bulk_of(known)
     span = bulk_high - bulk_low
-    if _is_noise(numbers, bulk_low, bulk_high):
+    if is_noise(numbers, bulk_low, bulk_high):
         # All that there is to see lies in the tails: spots, or more single pixels than a few.
         darkest, brightest = _spot_extremes(numbers)
         blank = darkest >= bulk_low - span and brightest <= bulk_high + span
-        few = min(_FEW_PIXELS, known.size // 16)
+        few = min(FEW_PIXELS, known.size // 16)
         low, high = min(darkest, known[few]), max(brightest, known[-1 - few])
         if low == high:
             return float(known[0]), float(known[-1]), blank
@@ -125,7 +108,7 @@ def _tail_length(beyond: Array, span: float) -> float:
     """
     tail = np.unique(beyond[(beyond > 0) & (beyond <= _TAIL_SPANS * span)])
     near = tail[tail <= _PEAK_SPANS * span]
-    fades_out = tail.size - near.size > _FEW_PIXELS
+    fades_out = tail.size - near.size > FEW_PIXELS
     return float((tail if fades_out else near).max(initial=0))
 
 
@@ -142,7 +125,7 @@ def _photo_scale(known: Array, low: float, high: float, dtype: np.dtype) -> tupl
         levels = (values[(values >= low) & (values <= high)] - black) * (255 / (white - black))
         beyond = (levels < -_COPY_ROUNDING) | (levels > 255 + _COPY_ROUNDING)
         inside = levels[~beyond]
-        if np.count_nonzero(beyond) > _FEW_PIXELS or np.any(np.abs(inside - np.rint(inside)) > _COPY_ROUNDING):
+        if np.count_nonzero(beyond) > FEW_PIXELS or np.any(np.abs(inside - np.rint(inside)) > _COPY_ROUNDING):
             continue
         if np.unique(np.rint(inside)).size >= _COPY_LEVELS:
             return black, white

@@ -1,7 +1,7 @@
 """Bands of numbers: which of them are shown, and their values as grey levels."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ SIDEWAYS, UPSIDE_DOWN = (5, 6, 7, 8), (3, 4, 7, 8)
 _MIRRORED = (2, 3, 6, 7)
 _HUGE = 1e30  # nothing is measured in such numbers: they mark missing values
 _OPAQUE_VALUES = (1, 255, 1023, 4080, 4095, 16383, 32767, 65280, 65535)
+_OPAQUE_SHARE = 0.25  # of the pixels that show at all; a measured band is saturated in fewer
 
 
 class Rows(Protocol):
@@ -46,6 +47,12 @@ class Raster:
     premultiplied: bool = False
     white_is_zero: bool = False
     no_data: float | None = None
+    band_fills: Mapping[int, Array] = field(default_factory=dict)
+    """The values to leave out of the mean, for each place in `shown` that has any."""
+
+    @property
+    def averaged(self) -> bool:
+        return len(self.shown) not in (1, 3)
 
     @property
     def deep(self) -> bool:
@@ -92,7 +99,7 @@ class Raster:
         return replace(self, shown=tuple(band - 1 for band in bands), alpha=None)
 
     def _with_alpha_judged(self) -> "Raster":
-        """Deep data does not say what opaque is. A last band that never reaches a usual value is no alpha at all."""
+        """Deep data does not say what opaque is. A last band is alpha only if much of it has a usual top value."""
         if self.alpha is None or not self.deep:
             return self
         least, most = np.inf, -np.inf
@@ -102,12 +109,34 @@ class Raster:
             most = max(most, float(np.fmax.reduce(alpha, axis=None)))
         if least == most:
             return replace(self, alpha=None)
-        if least >= 0 and most in _OPAQUE_VALUES:
+        if least >= 0 and most in _OPAQUE_VALUES and (self.premultiplied or self._is_often(most)):
             return replace(self, opaque=most)
         return replace(self, shown=(*self.shown, self.alpha), alpha=None)
 
+    def _is_often(self, opaque: float) -> bool:
+        at_top = showing = 0
+        for rows in self.strips():
+            alpha = self.values[rows][:, :, self.alpha]
+            at_top += int(np.count_nonzero(alpha == opaque))
+            showing += int(np.count_nonzero(alpha > 0))
+        return at_top >= _OPAQUE_SHARE * showing
+
     def numbers(self, rows: slice) -> Array:
         """What these rows show, (rows, width, 1 or 3) float64. Missing and wholly transparent values are NaN."""
+        numbers = self.band_numbers(rows)
+        if not self.averaged:
+            return numbers
+        mean = _mean_of_known(numbers)
+        if not self.band_fills:
+            return mean
+        for band, fills in self.band_fills.items():
+            numbers[np.isin(numbers[:, :, band], fills), band] = np.nan
+        # A pixel that is filled in every band stays so: it is then black or white, as in an image of one band.
+        without_fills = _mean_of_known(numbers)
+        return np.where(np.isnan(without_fills), mean, without_fills)
+
+    def band_numbers(self, rows: slice) -> Array:
+        """As `numbers`, but with each shown band apart."""
         stored = self._stored(rows)
         numbers = stored.astype(np.float64, order="C")
         if stored.dtype.kind == "f":
@@ -122,11 +151,11 @@ class Raster:
             numbers[opacity[:, :, 0] == 0] = np.nan
             if self.premultiplied:
                 numbers /= opacity
-        return numbers if len(self.shown) in (1, 3) else _mean_of_known(numbers)
+        return numbers
 
     def picture(self, rows: slice, black: float = 0, white: float = 255) -> Image.Image:
         """These rows as an 8-bit picture. Missing values are black."""
-        if self.deep or self.white_is_zero or len(self.shown) not in (1, 3):
+        if self.deep or self.white_is_zero or self.averaged:
             scaled = (self.numbers(rows) - black) * (255 / (white - black))
             levels = np.rint(np.fmin(np.fmax(scaled, 0), 255)).astype(np.uint8)
         else:

@@ -12,7 +12,7 @@ from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import pictures
 from ssmk_spark.features.decoding.formats import damage_as, format_of, looks_complete, starts_like_image
-from ssmk_spark.features.decoding.measuring import measure
+from ssmk_spark.features.decoding.measuring import measure, with_band_fills
 from ssmk_spark.features.decoding.pixels import Pixels, read_pixels, shrunk_size
 from ssmk_spark.features.decoding.ranges import ValueRange, display_range
 from ssmk_spark.features.decoding.rasters import Raster, array_raster
@@ -67,7 +67,7 @@ def measure_range(content: Content, bands: Sequence[int] | None = None) -> Value
     """The values that a deep image spans in these bands. An 8-bit image has no need of a range."""
     with damage_as(UnreadableImageError):
         image = _open(content)
-        return measure(image.showing(bands)) if isinstance(image, Raster) and image.deep else None
+        return measure(with_band_fills(image.showing(bands))) if isinstance(image, Raster) and image.deep else None
 
 
 def decode(
@@ -98,6 +98,7 @@ def decode(
 
 
 def _raster_pixels(raster: Raster, max_side: int | None, colour: bool, ranges: Sequence[ValueRange] = ()) -> Pixels:
+    raster = with_band_fills(raster)
     read = raster.picture
     if raster.deep:
         shown = display_range(measure(raster), ranges)

@@ -20,6 +20,12 @@ _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 _MAX_VALUES = 4 * MAX_PIXELS
 _LARGE_BYTES = 1 << 26
+_UNNAMED_AXIS = "Q"
+
+
+def _check_values(count: int) -> None:
+    if count > _MAX_VALUES:
+        raise UnreadableImageError(f"larger than the limit of {_MAX_VALUES:,} values in all bands")
 
 
 class Tiff:
@@ -33,8 +39,7 @@ class Tiff:
                 raise UnreadableImageError("damaged image: the TIFF has no page")
             self._page = page = self._file.pages.first
         check_size(page.imagelength, page.imagewidth)
-        if page.size > _MAX_VALUES:
-            raise UnreadableImageError(f"larger than the limit of {_MAX_VALUES:,} values in all bands")
+        _check_values(page.size)
         if page.dtype is None or page.dtype.kind not in "biuf":
             raise UnreadableImageError(f"a TIFF of {page.dtype or 'unknown'} values: save it with real numbers")
         self._dtype = page.dtype
@@ -65,16 +70,26 @@ class Tiff:
     def raster(self) -> Raster:
         page = self._page
         if self._is_array_by_rows():
+            _check_values(math.prod(self._file.series[0].shape))
             return array_raster(self._file.asarray(maxworkers=1))
         raster = self._as_colours(self._values())
         return replace(raster, no_data=self._no_data()).turned(page.tags.valueof("Orientation", 1))
 
     def _is_array_by_rows(self) -> bool:
-        """Given (height, width, bands) and no more, tifffile writes a page of (width, bands) for each row."""
-        if self._page.ndim != 2 or self._page.imagewidth > MAX_STACKED_BANDS or not self._file.is_shaped:
+        """Given (height, width, bands) and no more, tifffile writes a page of (width, bands) for each row.
+
+        It writes (pages, height, width) just so. Unless the axes are named, the bands are the shortest axis, or the
+        one beside a square.
+        """
+        if self._page.ndim != 2 or not self._file.is_shaped:
             return False
-        shape = self._file.series[0].shape
-        return len(shape) == 3 and shape[2] < min(shape[:2]) and math.prod(shape) <= _MAX_VALUES
+        series = self._file.series[0]
+        if len(series.shape) != 3:
+            return False
+        if series.axes[0] != _UNNAMED_AXIS:
+            return series.axes.startswith("YX")
+        first, second, last = series.shape
+        return last < min(first, second) or (MAX_STACKED_BANDS < first == second != last)
 
     def _values(self) -> Rows:
         """(height, width, bands). Uncompressed values are not copied out of the file's bytes."""
