@@ -40,7 +40,7 @@ class ImageSource(Source):
         selection.check([item.id for item in images], self.location)
         items = [item for item in self.items if not selection.excludes(item.id)]
         if self.in_folders and selection.labelled:
-            refuse_masks(items, self.location)
+            refuse_masks(items, selection, self.location)
         if self.in_folders:
             items = label_by_folders(items, selection, self.location)
         else:

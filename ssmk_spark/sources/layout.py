@@ -106,6 +106,11 @@ def _read_layout(root: _Folder, labelled: bool) -> None:
             raise _Ambiguous((top.children[name] for name in splits), strays)
     elif any(child.has_several_splits() for child in top.children.values()):
         _read_splits_inside_classes(top)
+    elif lone := _lone_split(top):
+        name, split = lone
+        top.children[name].split = split
+        _inside_wrappers(top.children[name], split).holds_classes = True
+        raise _Ambiguous([top.children[name]], (child for other, child in top.children.items() if other != name))
     elif labelled and len(top.children) > 1:
         top.holds_classes = True
     else:
@@ -132,6 +137,29 @@ def _are_splits(folder: _Folder, splits: dict[str, str]) -> bool:
     if len(set(splits.values())) > 1:
         return nested or len(others) < 2 or bool(by_products)
     return nested and others == by_products
+
+
+def _lone_split(folder: _Folder) -> tuple[str, str] | None:
+    """The name and split of a sub-folder that may hold all the classes, although no other split lies beside it.
+
+    A class `train` has images of its own, or kinds of train where the classes beside it have their own kinds.
+    """
+    names = {name: parsed for name in folder.children if (parsed := parse_split_name(name))}
+    for name in sorted(names, key=lambda name: (len(names[name].rest), names[name].split != "train")):
+        split, rest = names[name]
+        inside = _inside_wrappers(folder.children[name], split)
+        if (rest and split != "train") or inside.has_images or len(inside.children) < 2:
+            continue
+        siblings = {
+            other: _inside_wrappers(child, split).children.keys()
+            for other, child in folder.children.items()
+            if other != name
+        }
+        repeated = any(2 * len(below & inside.children.keys()) > len(below) for below in siblings.values())
+        flat = all(not below or other.casefold() in _BY_PRODUCTS for other, below in siblings.items())
+        if siblings and (repeated or flat):
+            return name, split
+    return None
 
 
 def _inside_wrappers(folder: _Folder, split: str) -> _Folder:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.files.location import Location
 from ssmk_spark.sources.items import Item
+from ssmk_spark.sources.selection import Selection
+from ssmk_spark.sources.twins import Twins, twins_by_ending
 
 _MASK_WORD = r"(masks?|seg|segmentations?|gt|ground[ _-]?truths?|labels?|annotations?|trimaps?)"
 _MASK_FOLDER = re.compile(rf"{_MASK_WORD}|segmentation(class|object)", re.IGNORECASE)
@@ -29,18 +31,41 @@ class _Picture:
     mask_glob: str
 
 
-def refuse_masks(items: Sequence[Item], where: Location) -> None:
-    """Stop if most images have a twin: one of the same name, but for its suffix or a word such as `mask`."""
+def refuse_masks(items: Sequence[Item], selection: Selection, where: Location) -> None:
+    """Stop if most images have a twin: one of the same name, but for a word such as `mask` or a constant ending."""
     images = [item for item in items if item.expected]
+    _refuse_named_masks(images, where)
+    if twins := twins_by_ending(images, selection):
+        photo, mask = _photo_and_mask(twins)
+        raise _twins_error(twins.stem + photo, twins.stem + mask, [f"*{mask}"], where)
+
+
+def _photo_and_mask(twins: Twins) -> list[str]:
+    """The two endings, the likelier photo's first. A glob for the second must not match the first too."""
+
+    def mask_signs(ending: str) -> tuple[bool, bool, tuple[bool, bool, int], int]:
+        named = re.search(_MASK_WORD, ending, re.IGNORECASE) is not None
+        extends_other = all(map(ending.endswith, twins.by_ending))
+        picture = _Picture(twins.by_ending[ending], "." + ending.rpartition(".")[2], "")
+        return extends_other, named, _photo_first(picture), len(ending)
+
+    return sorted(twins.by_ending, key=mask_signs)
+
+
+def _refuse_named_masks(images: Sequence[Item], where: Location) -> None:
     families = [sorted(family, key=_photo_first) for family in _families(images)]
     twins = [family for family in families if not family[0].mask_glob and _masks_in(family)]
     if 2 * sum(map(len, twins)) <= len(images):
         return
     globs = Counter(mask.mask_glob or f"*{mask.suffix}" for family in twins for mask in _masks_in(family))
     patterns = [pattern for pattern, _ in globs.most_common()]
+    raise _twins_error(twins[0][0].item.id, _masks_in(twins[0])[0].item.id, patterns, where)
+
+
+def _twins_error(photo: str, mask: str, patterns: Sequence[str], where: Location) -> InputError:
     setting = patterns[0] if len(patterns) == 1 else "[" + ", ".join(f'"{pattern}"' for pattern in patterns) + "]"
-    raise InputError(
-        f"Most images in {where} have a twin, such as {twins[0][0].item.id} and {_masks_in(twins[0])[0].item.id}. "
+    return InputError(
+        f"Most images in {where} have a twin, such as {photo} and {mask}. "
         f"Masks or copies would be learned and scored as photos. Leave them out with --set 'input.exclude={setting}', "
         "or list the images in a manifest if all of them are meant."
     )

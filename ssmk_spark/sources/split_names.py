@@ -17,6 +17,7 @@ _SPLIT_WORDS = {
 _FILLER = "sets?|data|dataset|images?|imgs?|photos?|split|files"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _GLUED_FILLER = re.compile(f"({_FILLER})$")
+_GLUED_SPLIT = re.compile("|".join(sorted(SPLITS, key=len, reverse=True)))
 _SHARED_CLASSES = 2
 
 
@@ -40,16 +41,22 @@ def parse_split_name(name: str) -> SplitName | None:
     return SplitName(splits[0], tuple(word for word in words if word and word not in _SPLIT_WORDS))
 
 
+def _parse_glued_name(name: str) -> SplitName | None:
+    """`segtrain` as `seg_train`, but also `strain` as `s_train`."""
+    return parse_split_name(_GLUED_SPLIT.sub(r"_\g<0>_", name.casefold()))
+
+
 def split_folders(folders: Mapping[str, Collection[str]]) -> dict[str, str]:
     """The split of each folder that is named as one. `folders` gives each folder's sub-folders.
 
     A name with other words in it counts only beside a partner of another split, which has the same other words or
-    the same sub-folders.
+    the same sub-folders. If the words are run together, they must be the same.
     """
-    names = {folder: name for folder in folders if (name := parse_split_name(folder))}
+    plain = {folder: name for folder in folders if (name := parse_split_name(folder))}
+    names = {folder: name for folder in folders if (name := plain.get(folder) or _parse_glued_name(folder))}
 
     def partners(one: str, other: str) -> bool:
-        shared = set(folders[one]) & set(folders[other])
+        shared = set(folders[one]) & set(folders[other]) if one in plain and other in plain else ()
         alike = names[one].rest == names[other].rest or len(shared) >= _SHARED_CLASSES
         return alike and names[one].split != names[other].split
 

@@ -59,6 +59,7 @@ def test_our_results_are_no_input(tmp_path):
         ("TrainSet", "Testing Data"),
         ("train2017/images", "test2017/images"),
         ("train", "final_test"),
+        ("segtrain", "segtest"),
     ],
 )
 def test_splits_by_other_names(tmp_path, wrapper, folders):
@@ -137,6 +138,11 @@ def test_a_stray_folder_beside_splits_is_never_a_class(tmp_path, names):
         ("{}/{}.JPG", "{}/{}.PNG"),
         ("{}/{}.png", "{}/{}_mask.png"),
         ("{}/{}.png", "{}/{}_mask_1.png"),
+        ("{}/{}_rgb.png", "{}/{}_mask.png"),
+        ("{}/{}_leftImg8bit.png", "{}/{}_gtFine.png"),
+        ("{}/{}_rgb.jpg", "{}/{}.png"),
+        *(("{}/{}.jpg", "{}/{}" + ending) for ending in (".jpg_mask.png", ".jpg.png", "_m.png")),
+        *(("{}/{}.bmp", "{}/{}" + ending) for ending in ("mask.bmp", "_anno.bmp", "_lesion.bmp")),
         ("{}/img_{}.png", "{}/mask_{}.png"),
         ("{}/images/{}.png", "{}/masks/{}.png"),
         ("{}/{}.png", "{}/GT/{}.png"),
@@ -149,6 +155,56 @@ def test_masks_are_refused_with_a_pattern_that_works(tmp_path, photo, mask):
     touch(tmp_path, *photos, *(mask.format(label, number) for label in PETS for number in range(3)))
     assert dict(listed(tmp_path, exclude=advice(tmp_path))) == photos
     assert len(opened(tmp_path, labelled=False).items) == 12
+
+
+def test_twins_among_many_can_be_listed_in_a_manifest(tmp_path):
+    names = [f"{label}/{n * 7919:x}{ending}" for label in PETS for n in range(150) for ending in (".png", "_b.png")]
+    touch(tmp_path, *names)
+    with pytest.raises(InputError, match=r"exclude=\*_b\.png', or list the images in a manifest"):
+        opened(tmp_path)
+    (tmp_path / "all.csv").write_text("\n".join(["path", *names]))
+    assert len(listed(tmp_path / "all.csv")) == len(names)
+
+
+@pytest.mark.parametrize("endings", [("_left", "_right"), ("L", "R"), ("_1", "_2"), ("_cam0", "_cam1"), ("", "0")])
+def test_views_and_numbered_shots_are_no_masks(tmp_path, endings):
+    touch(tmp_path, *(f"{label}/{number}{ending}.png" for label in PETS for number in range(5) for ending in endings))
+    assert len(listed(tmp_path)) == 20
+
+
+def test_endings_that_are_labels_are_no_masks(tmp_path):
+    touch(tmp_path, *(f"{number}_{label}.png" for label in PETS for number in range(5)))
+    assert meanings(tmp_path, label_pattern=r"_(\w+)") == {("cat", None), ("dog", None)}
+
+
+@pytest.mark.parametrize("train", ["train", "seg_train", "data/train"])
+@pytest.mark.parametrize(
+    "strays",
+    [
+        *(pets(name) for name in ("extra", "tests", "vali", "train_aug")),
+        ["examples/1.jpg", "single_prediction/1.jpg"],
+        ["runs/exp/1.jpg"],
+        [*pets("extra"), "notes/old/1.jpg"],
+    ],
+)
+def test_a_stray_folder_does_not_make_a_lone_split_a_class(tmp_path, train, strays):
+    touch(tmp_path, *pets(train), *(("data/" if "/" in train else "") + name for name in strays))
+    assert {label for _, label in listed(tmp_path, exclude=advice(tmp_path))} == set(PETS)
+    assert len(opened(tmp_path, labelled=False).items) == 2 + len(strays)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("train/steam", "train/diesel", "bus/city", "bus/coach", "car"),
+        ("train", "train/steam", "train/diesel", "bus"),
+        ("strain/day1", "strain/day2", "contest/day1", "contest/day2"),
+        ("test_tube/full", "test_tube/empty", "flask"),
+    ],
+)
+def test_classes_with_sub_folders_stay_classes(tmp_path, folders):
+    touch(tmp_path, *(f"{folder}/1.jpg" for folder in folders))
+    assert meanings(tmp_path) == {(folder.partition("/")[0], None) for folder in folders}
 
 
 def test_a_few_twins_are_no_masks(tmp_path):

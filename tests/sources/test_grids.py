@@ -37,6 +37,13 @@ def test_grids_mean_the_same_however_they_are_partitioned(tmp_path, partitions):
         assert [grid.words.tolist() for grid in row.words] == [grids[row.item.id, c].tolist() for c in (1, 2, 10)]
 
 
+def test_our_rows_need_their_channel(tmp_path):
+    with pytest.raises(InputError, match="`channel` column is gone"):
+        opened(write_grids(tmp_path / "bare.parquet", TWO, provenance=["{}", "{}"]))
+    assert opened(write_grids(tmp_path / "channel=1/0.parquet", TWO, provenance=["{}", "{}"])).channels == (1,)
+    assert opened(write_grids(tmp_path / "foreign.parquet", TWO, provenance=[None, None])).channels == (0,)
+
+
 def test_one_partition_keeps_its_channel_and_vocabulary(tmp_path):
     file = write_grids(tmp_path / "vocabulary=a/channel=1/0.parquet", TWO)
     for path in (file, file.parent):

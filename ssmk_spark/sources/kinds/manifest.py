@@ -7,13 +7,14 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.files.csv_rows import read_csv
+from ssmk_spark.files.csv_rows import CsvTable, read_csv
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.parquet import Part, cell_text
 from ssmk_spark.sources.base import ImageSource, Item
 from ssmk_spark.sources.candidate import Candidate
-from ssmk_spark.sources.items import SPLITS, item_of_row
+from ssmk_spark.sources.items import item_of_row
 from ssmk_spark.sources.readers import FileReader
+from ssmk_spark.sources.split_column import other_parquet_split_column, other_split_column, with_split
 
 FALLBACK = True
 
@@ -22,9 +23,8 @@ _ALIASES = {
     "label": re.compile("(label|class|category)(name)?|labels|classes|target"),
     "split": re.compile("split"),
     "group": re.compile("group"),
-    "subset": re.compile("set|subset|partition|usage"),
 }
-"""The headers of each column, in lower case and without spaces or dashes. A `subset` may or may not be a split."""
+"""The headers of each column, in lower case and without spaces or dashes."""
 
 _TOO_VAGUE = ("name", "names")
 _ZIP_MAGIC = b"PK\3\4"
@@ -37,14 +37,13 @@ Row = tuple[int, dict[str, str]]
 def try_open(candidate: Candidate) -> ImageSource | None:
     manifest = candidate.location
     if candidate.parquet_parts:
-        rows = list(_parquet_rows(candidate.parquet_parts, candidate.labelled))
+        rows = list(_parquet_rows(candidate.parquet_parts, manifest, candidate.labelled))
     elif candidate.is_folder:
         return None
     elif candidate.head.startswith(_ZIP_MAGIC):
         raise InputError(f"{manifest} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     else:
         rows = list(_csv_rows(manifest, candidate.labelled))
-    _take_subsets_as_splits(rows)
     return ImageSource(manifest, _items(rows, manifest, candidate.labelled))
 
 
@@ -70,13 +69,6 @@ def _items(rows: Sequence[Row], manifest: Location, labelled: bool) -> list[Item
     return sorted(items.values(), key=lambda item: item.id)
 
 
-def _take_subsets_as_splits(rows: Sequence[Row]) -> None:
-    """A column such as `set` is the split if it holds nothing but the names of splits."""
-    if all(row.get("subset", "").strip().casefold() in ("", *SPLITS) for _, row in rows):
-        for _, row in rows:
-            row.setdefault("split", row.get("subset", ""))
-
-
 def _places(header: Sequence[str], column: str) -> list[int]:
     """Where a header has this column: under its own name or, failing that, under an alias."""
     own = [place for place, name in enumerate(header) if name.strip().casefold() == column]
@@ -93,7 +85,7 @@ def _columns(header: Sequence[str], where: Location, labelled: bool) -> dict[str
         places = _places(header, column)
         if len(places) == 1:
             columns[column] = places[0]
-        elif places and column != "subset" and (labelled or column != "label"):
+        elif places and (labelled or column != "label"):
             names = " and ".join(repr(header[place].strip()) for place in places)
             raise InputError(
                 f"{where} has more than one column that could be the {column}: {names}. "
@@ -118,14 +110,35 @@ def _csv_rows(manifest: Location, labelled: bool) -> Iterator[Row]:
             "be path, label, split, group, separated by commas, semicolons or tabs."
         )
     columns = _columns(table.header, manifest, labelled)
+    taken = _paths_and_labels(table.header)
+    others = {place: (name, _cells(table, place)) for place, name in enumerate(table.header) if place not in taken}
+    own = _cells(table, columns["split"]) if "split" in columns else ()
+    if (split := other_split_column(own, others, manifest)) is not None:
+        columns = with_split(columns, split)
     for line, cells in table.rows(list(columns.values())):
         yield line, dict(zip(columns, cells, strict=True))
 
 
-def _parquet_rows(parts: Sequence[Part], labelled: bool) -> Iterator[Row]:
+def _paths_and_labels(header: Sequence[str]) -> list[int]:
+    """The places of the columns that are never the split, even if they say `train`."""
+    return _places(header, "path") + _places(header, "label")
+
+
+def _cells(table: CsvTable, place: int) -> Iterator[str]:
+    try:
+        yield from (cell for _, (cell,) in table.rows([place]))
+    except InputError:
+        yield "unreadable"  # a note may run over several lines; a fault in our own columns is raised as they are read
+
+
+def _parquet_rows(parts: Sequence[Part], manifest: Location, labelled: bool) -> Iterator[Row]:
+    taken = {part.names[place] for part in parts for place in _paths_and_labels(part.names)}
+    split = other_parquet_split_column(parts, taken, manifest)
     number = 0
     for part in parts:
         columns = _parquet_columns(part, labelled)
+        if split is not None and split in part.names:
+            columns = with_split(columns, split)
         for batch in part.batches(columns, _BATCH_ROWS):
             for cells in zip(*(values.to_pylist() for values in batch.values()), strict=True):
                 number += 1
@@ -142,9 +155,8 @@ def _parquet_columns(part: Part, labelled: bool) -> dict[str, str]:
             f"{part.location} has the columns {', '.join(part.names)}. "
             "A manifest needs path, as text; word grids need id, height, width and words."
         )
-    for optional in ("subset",) if labelled else ("subset", "label"):
-        if optional in columns and pa.types.is_nested(part.type_of(columns[optional])):
-            del columns[optional]
+    if not labelled and "label" in columns and pa.types.is_nested(part.type_of(columns["label"])):
+        del columns["label"]
     for name in columns.values():
         part.require_single_values(name)
     return columns

@@ -17,6 +17,7 @@ from ssmk_spark.sources.base import GridRow, GridSource, Item
 from ssmk_spark.sources.candidate import Candidate
 from ssmk_spark.sources.items import item_of_row
 from ssmk_spark.sources.reading import grid_digest
+from ssmk_spark.sources.split_column import other_parquet_split_column, with_split
 
 _REQUIRED = ("id", "height", "width", "words")
 _LISTS = ("words", "centres", "turns", "y", "x", "pooled")
@@ -37,7 +38,14 @@ def try_open(candidate: Candidate) -> GridSource | None:
     _, folders = split_partition_folders(candidate.location if candidate.is_folder else candidate.location.parent)
     above = {name: value for name, value in partition_of(folders).items() if name.casefold() in _OF_THE_TABLE}
     parts = [replace(part, partition={**above, **part.partition}) for part in parts]
-    return ParquetGrids(candidate.location, [_GridPart(part, _columns(part, candidate.labelled)) for part in parts])
+    grid_parts = [_GridPart(part, _columns(part, candidate.labelled)) for part in parts]
+    taken = {name for part in grid_parts for ours, name in part.columns.items() if ours not in ("split", "group")}
+    if (split := other_parquet_split_column(parts, taken, candidate.location)) is not None:
+        grid_parts = [
+            replace(part, columns=with_split(part.columns, split)) if split in part.part.names else part
+            for part in grid_parts
+        ]
+    return ParquetGrids(candidate.location, grid_parts)
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,11 @@ class ParquetGrids(GridSource):
         self.rows = 0
         for batch in chain.from_iterable(map(self._usable_rows, self._parts)):
             self.rows += len(batch["id"])
+            if "channel" not in batch and "provenance" in batch and any(_texts(batch["provenance"].unique())):
+                raise InputError(
+                    f"ssmk made the grids in {self.location}, but their `channel` column is gone, and words of "
+                    "different channels cannot be compared. Keep that column when you copy or filter the rows."
+                )
             for name, found in values.items():
                 found.update(_texts(batch[name].unique()) if name in batch else ["0" if name == "channel" else ""])
         if len(values["vocabulary"]) > 1:
