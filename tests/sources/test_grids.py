@@ -38,10 +38,11 @@ def test_grids_mean_the_same_however_they_are_partitioned(tmp_path, partitions):
 
 
 def test_our_rows_need_their_channel(tmp_path):
+    ours = ['{"settings":{},"vocabulary_at":"g"}'] * 2
     with pytest.raises(InputError, match="`channel` column is gone"):
-        opened(write_grids(tmp_path / "bare.parquet", TWO, provenance=["{}", "{}"]))
-    assert opened(write_grids(tmp_path / "channel=1/0.parquet", TWO, provenance=["{}", "{}"])).channels == (1,)
-    assert opened(write_grids(tmp_path / "foreign.parquet", TWO, provenance=[None, None])).channels == (0,)
+        opened(write_grids(tmp_path / "bare.parquet", TWO, provenance=ours))
+    assert opened(write_grids(tmp_path / "channel=1/0.parquet", TWO, provenance=ours)).channels == (1,)
+    assert opened(write_grids(tmp_path / "foreign.parquet", TWO, provenance=[None, "museum"])).channels == (0,)
 
 
 def test_one_partition_keeps_its_channel_and_vocabulary(tmp_path):

@@ -87,7 +87,7 @@ class ParquetGrids(GridSource):
         self.rows = 0
         for batch in chain.from_iterable(map(self._usable_rows, self._parts)):
             self.rows += len(batch["id"])
-            if "channel" not in batch and "provenance" in batch and any(_texts(batch["provenance"].unique())):
+            if "channel" not in batch and _made_by_us(batch):
                 raise InputError(
                     f"ssmk made the grids in {self.location}, but their `channel` column is gone, and words of "
                     "different channels cannot be compared. Keep that column when you copy or filter the rows."
@@ -208,6 +208,11 @@ def _holds_integer_lists(kind: pa.DataType) -> bool:
 
 def _texts(column: pa.Array) -> list[str]:
     return [cell_text(value) for value in column.to_pylist()]
+
+
+def _made_by_us(batch: Batch) -> bool:
+    """Anyone may have a column named `provenance`. Ours holds our settings, as JSON."""
+    return "provenance" in batch and any('"settings"' in text for text in _texts(batch["provenance"].unique()))
 
 
 def _failures(batch: Batch) -> list[str]:
