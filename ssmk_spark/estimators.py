@@ -21,7 +21,7 @@ from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.files.location import PathLike
 from ssmk_spark.kernels.kernel import Kernel, as_images, kernel_of
-from ssmk_spark.model.decisions import Decisions, required
+from ssmk_spark.model.decisions import Decisions
 from ssmk_spark.model.describing import cannot_be_read, iter_word_grids
 from ssmk_spark.model.model import Model, load_model
 from ssmk_spark.model.predictor import Predictor
@@ -154,7 +154,7 @@ class SSMKClassifier(ClassifierMixin, _Estimator):
 
     def predict_proba(self, X: Iterable[Any]) -> Array:
         """(images, classes), in the order of `classes_`."""
-        return required(self._decide(X).probabilities)[:, self._columns]
+        return self._decide(X).required_probabilities()[:, self._columns]
 
     def save(self, path: PathLike) -> None:
         """Write a model folder for the commands. Its labels are text."""

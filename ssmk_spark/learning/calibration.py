@@ -1,5 +1,8 @@
 """From decision values to probabilities: softmax(sharpness * values), which keeps the order of the classes."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 
 from ssmk_spark.core.words import Array
@@ -9,6 +12,32 @@ _UNTESTED_SHARPNESS = 1.0
 """Where no image could be held out. An image on the margin of one of two classes then gets 0.88."""
 _SHARPNESS_RANGE = (1e-2, 1e4)
 _HALVINGS = 30
+_UNSEEN_MISTAKES = 0.1
+"""However clear an image is, a mistake is not taken to be rarer than this many among the held-out images."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """reserve is the part of the probability that is spread evenly over the classes."""
+
+    sharpness: float
+    reserve: float
+
+    @classmethod
+    def fit(cls, labels: Array, values: Array) -> "Calibration":
+        """From out-of-fold values, (images, classes)."""
+        return cls(fit_sharpness(labels, values), _UNSEEN_MISTAKES / (len(labels) + 1))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Calibration":
+        return cls(arrays["sharpness"].item(), arrays["reserve"].item())
+
+    def arrays(self) -> dict[str, Array]:
+        return {"sharpness": np.array([self.sharpness]), "reserve": np.array([self.reserve])}
+
+    def probabilities(self, values: Array) -> Array:
+        """(images, classes)."""
+        return (1 - self.reserve) * softmax(values, self.sharpness) + self.reserve / values.shape[1]
 
 
 def softmax(values: Array, sharpness: float) -> Array:

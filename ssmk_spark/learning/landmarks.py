@@ -14,7 +14,7 @@ from ssmk_spark.core.settings import SvmSettings
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning.conditioning import diagonal_excess, feature_variance
-from ssmk_spark.learning.fitting import CHOOSING_IMAGES, FOLDS, Fit, Progress, part_of
+from ssmk_spark.learning.fitting import CHOOSING_IMAGES, FOLDS, Fit, Progress, held_out_splits, in_image_order, part_of
 from ssmk_spark.learning.linear import LinearSvms, sweep_until
 from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
 from ssmk_spark.learning.splits import Split, balanced, folds
@@ -63,7 +63,7 @@ def fit_landmark_svm(
 
     At most `choosing_images` get held-out values, and none if `held_out_values` is False.
     """
-    splits = _held_out_splits(labels, groups, choosing_images if held_out_values else 0)
+    splits = held_out_splits(labels, groups, choosing_images if held_out_values else 0)
     progress(0.0)
     with one_thread(), ThreadPoolExecutor(threads) as pool:
         to_features = _feature_map(rows, landmarks, settings.diagonal, part_of(progress, 0.0, _AFTER_DIAGONAL))
@@ -76,8 +76,7 @@ def fit_landmark_svm(
         bias = np.concatenate([solver.bias for solver in solvers]) - mean @ weights
     unconverged = sum(int((solver.gaps > _UNCONVERGED_GAP).sum()) for solver in solvers)
     progress(1.0)
-    held_out = np.array([image for split in splits for image in split.test], np.int64)
-    return Fit(SvmWeights(weights, bias, c), unconverged, np.sort(held_out), values[np.argsort(held_out)])
+    return Fit(SvmWeights(weights, bias, c), unconverged, *in_image_order(splits, values))
 
 
 def _fit_classes(
@@ -133,19 +132,6 @@ def _replace_by_features(
     for done, _ in enumerate(pool.map(replace, starts), 1):
         progress(done / len(starts))
     return features
-
-
-def _held_out_splits(labels: Array, groups: Array, most: int) -> list[Split]:
-    """As few folds as hold out `most` images. Each trains on every leakage group that it does not test."""
-    fold = folds(labels, groups, FOLDS)
-    splits = []
-    for number in range(FOLDS):
-        test = balanced(np.flatnonzero(fold == number), labels, most)
-        train = np.flatnonzero(~np.isin(groups, groups[test]))
-        if len(test) and len(train):
-            splits.append(Split(train, test))
-            most -= len(test)
-    return splits
 
 
 def _choose_c(

@@ -3,29 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from ssmk_spark.core.words import Array
-from ssmk_spark.learning.calibration import softmax
+from ssmk_spark.learning.calibration import Calibration
+from ssmk_spark.learning.novelty import Novelty
 
 
 @dataclass(frozen=True)
 class Confidence:
-    """familiarities: those of the held-out images, ascending."""
+    """novelty is None if the training set was too small to hold images out."""
 
-    sharpness: float
-    familiarities: Array
+    calibration: Calibration
+    novelty: Novelty | None
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Confidence":
-        return cls(arrays["sharpness"].item(), arrays["familiarities"])
+        return cls(Calibration.from_arrays(arrays), Novelty.from_arrays(arrays) if "means" in arrays else None)
 
     def arrays(self) -> dict[str, Array]:
-        return {"sharpness": np.array([self.sharpness]), "familiarities": self.familiarities}
-
-    def probabilities(self, values: Array) -> Array:
-        return softmax(values, self.sharpness)
-
-    def novelty(self, values: Array) -> Array:
-        places = np.searchsorted(self.familiarities, values.max(axis=1), side="right")
-        return (len(self.familiarities) - places) / max(1, len(self.familiarities))
+        return self.calibration.arrays() | (self.novelty.arrays() if self.novelty else {})

@@ -21,13 +21,14 @@ class Decisions:
     @classmethod
     def joined(cls, parts: Sequence["Decisions"]) -> "Decisions":
         """One model's decisions, in at least one part."""
-
-        def stacked(name: str) -> Array:
-            return np.concatenate([getattr(part, name) for part in parts])
-
-        if parts[0].probabilities is None:
-            return cls(parts[0].classes, stacked("values"))
-        return cls(parts[0].classes, stacked("values"), stacked("probabilities"), stacked("novelty"))
+        probabilities = [part.probabilities for part in parts if part.probabilities is not None]
+        novelty = [part.novelty for part in parts if part.novelty is not None]
+        return cls(
+            parts[0].classes,
+            np.concatenate([part.values for part in parts]),
+            np.concatenate(probabilities) if probabilities else None,
+            np.concatenate(novelty) if novelty else None,
+        )
 
     @property
     def winners(self) -> Array:
@@ -48,6 +49,23 @@ class Decisions:
         numbers = np.argsort(-self.values, axis=1, kind="stable")[:, :count]
         return numbers, None if self.probabilities is None else np.take_along_axis(self.probabilities, numbers, axis=1)
 
+    def required_probabilities(self) -> Array:
+        if self.probabilities is None:
+            raise InputError(
+                "This model was trained by an earlier release, which learned neither probabilities nor novelty. "
+                "Train it again to get them."
+            )
+        return self.probabilities
+
+    def required_novelty(self) -> Array:
+        self.required_probabilities()
+        if self.novelty is None:
+            raise InputError(
+                "This model has no novelty, because none of its training images could be held out. "
+                "Train it on at least two unrelated images of each class."
+            )
+        return self.novelty
+
 
 def check_top(top: int) -> None:
     if top < 1:
@@ -58,13 +76,3 @@ def rank_suffixes(top: int, classes: Sequence[str]) -> list[str]:
     """What a table's column names end in, for the winner and each runner-up: nothing, _2, _3..."""
     check_top(top)
     return ["", *(f"_{rank}" for rank in range(2, min(top, len(classes)) + 1))]
-
-
-def required(confidence: Array | None) -> Array:
-    """Probabilities or novelty, for a caller who cannot do without."""
-    if confidence is None:
-        raise InputError(
-            "This model was trained by an earlier release, which learned neither probabilities nor novelty. "
-            "Train it again to get them."
-        )
-    return confidence

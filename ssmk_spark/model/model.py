@@ -10,7 +10,7 @@ from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.location import Location, PathLike
 from ssmk_spark.kernels.kernel import kernel_of
-from ssmk_spark.model.decisions import Decisions, check_top, required
+from ssmk_spark.model.decisions import Decisions, check_top
 from ssmk_spark.model.describing import iter_batches
 from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.predictor import Predictor
@@ -68,19 +68,20 @@ class Model:
 
     def predict_proba(self, images: Iterable[Any]) -> Array:
         """Each class's probability, (images, classes), if the image belongs to one of them."""
-        return required(self.decide(images).probabilities)
+        return self.decide(images).required_probabilities()
 
     def novelty(self, images: Iterable[Any]) -> Array:
         """For each image, the share of held-out training images that are more familiar to the model."""
-        return required(self.decide(images).novelty)
+        return self.decide(images).required_novelty()
 
     def predict_top(self, images: Iterable[Any], top: int = 3) -> list[list[tuple[str, float]]]:
         """For each image, the labels and probabilities of its `top` likeliest classes, best first."""
         check_top(top)
-        numbers, probabilities = self.decide(images).ranked(top)
+        decisions = self.decide(images)
+        numbers, _ = decisions.ranked(top)
         return [
-            [(self.classes[number], probability) for number, probability in zip(*ranking, strict=True)]
-            for ranking in zip(numbers.tolist(), required(probabilities).tolist(), strict=True)
+            [(self.classes[number], float(probabilities[number])) for number in ranking]
+            for ranking, probabilities in zip(numbers, decisions.required_probabilities(), strict=True)
         ]
 
     def decide(self, images: Iterable[Any]) -> Decisions:

@@ -14,6 +14,7 @@ from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.kernels.kernel import Kernel, WeightedSum, kernel_of
+from ssmk_spark.learning.novelty import profiles_of
 from ssmk_spark.learning.weights import SvmWeights
 from ssmk_spark.model.confidence import Confidence
 from ssmk_spark.model.decisions import Decisions
@@ -105,20 +106,23 @@ class Predictor:
 
     def decide(self, images: Sequence[ImageWords]) -> Decisions:
         if self.prepared is None:
-            return self.decide_rows(self.gallery.rows(images))
-        return self._decisions(self._weighted_sum.values(images) + self.svm.bias)
+            return self.decide_rows(self.gallery.rows(images), images)
+        return self._decisions(self._weighted_sum.values(images) + self.svm.bias, images)
 
     def decide_items(self, items: Sequence[Item]) -> Decisions:
         """An unreadable image raises an InputError that names it."""
         with one_thread():
             parts = [self.decide(batch) for batch in iter_batches(self.vocabulary, items)]
-        return Decisions.joined(parts) if parts else self.decide_rows(np.empty((0, len(self.references))))
+        return Decisions.joined(parts) if parts else self.decide_rows(np.empty((0, len(self.references))), [])
 
-    def decide_rows(self, rows: Array) -> Decisions:
-        """From kernel values, (images, references)."""
-        return self._decisions(self.svm.decide(rows))
+    def decide_rows(self, rows: Array, images: Sequence[ImageWords] | None = None) -> Decisions:
+        """From kernel values, (images, references). Novelty also needs the images' words."""
+        return self._decisions(self.svm.decide(rows), images)
 
-    def _decisions(self, values: Array) -> Decisions:
+    def _decisions(self, values: Array, images: Sequence[ImageWords] | None) -> Decisions:
         if self.confidence is None:
             return Decisions(self.classes, values)
-        return Decisions(self.classes, values, self.confidence.probabilities(values), self.confidence.novelty(values))
+        novelty = None
+        if self.confidence.novelty is not None and images is not None:
+            novelty = self.confidence.novelty.of(profiles_of(images), values)
+        return Decisions(self.classes, values, self.confidence.calibration.probabilities(values), novelty)

@@ -138,7 +138,7 @@ def _answer_all_images(run: Run, question: Question, targets: Collection, items:
 def _answer_grids(question: Question, store: Store, task: _GridsTask) -> Answers:
     if task.blocks:
         rows = task.blocks.matrix(task.grids, question.targets(), question.predictor.kernel.dtype)
-        return _stored(question, store, task.grids.items, question.of_rows(rows))
+        return _stored(question, store, task.grids.items, question.of_rows(rows, task.grids))
     return _stored(question, store, task.grids.items, question.of_words(task.grids.read()))
 
 

@@ -71,8 +71,8 @@ class Question(ABC):
     def of_words(self, images: Sequence[ImageWords]) -> Replies: ...
 
     @abstractmethod
-    def of_rows(self, rows: Array) -> Replies:
-        """From kernel values, (images, targets)."""
+    def of_rows(self, rows: Array, grids: Collection) -> Replies:
+        """From the kernel values of these grids, (images, targets)."""
 
     @abstractmethod
     def schema(self) -> pa.Schema:
@@ -99,15 +99,18 @@ class Labels(Question):
     def of_words(self, images: Sequence[ImageWords]) -> Replies:
         return self._replies(self.predictor.decide(images))
 
-    def of_rows(self, rows: Array) -> Replies:
-        return self._replies(self.predictor.decide_rows(rows))
+    def of_rows(self, rows: Array, grids: Collection) -> Replies:
+        return self._replies(self.predictor.decide_rows(rows, grids.read()))
 
     def _replies(self, decisions: Decisions) -> Replies:
         numbers, probabilities = decisions.ranked(self.count)
-        replies = {"classes": numbers, "score": decisions.scores}
-        if probabilities is None or decisions.novelty is None:
-            return replies
-        return {**replies, "probabilities": probabilities, "novelty": decisions.novelty}
+        replies = {
+            "classes": numbers,
+            "score": decisions.scores,
+            "probabilities": probabilities,
+            "novelty": decisions.novelty,
+        }
+        return {name: values for name, values in replies.items() if values is not None}
 
     @property
     def _suffixes(self) -> list[str]:
@@ -124,8 +127,9 @@ class Labels(Question):
         columns = {"path": ids, "score": replies["score"]}
         for suffix, numbers in zip(self._suffixes, replies["classes"].T.tolist(), strict=True):
             columns[f"label{suffix}"] = [self.manifest.classes[number] for number in numbers]
-        if "probabilities" in replies:
+        if "novelty" in replies:
             columns["novelty"] = replies["novelty"]
+        if "probabilities" in replies:
             for suffix, probabilities in zip(self._suffixes, replies["probabilities"].T, strict=True):
                 columns[f"probability{suffix}"] = probabilities
         return columns
@@ -156,7 +160,7 @@ class Neighbours(Question):
         matches, scores = self._model.gallery.nearest(images, self.count)
         return {"match": matches, "score": scores}
 
-    def of_rows(self, rows: Array) -> Replies:
+    def of_rows(self, rows: Array, grids: Collection) -> Replies:
         matches = top(rows, self.count)
         return {"match": matches, "score": np.take_along_axis(rows, matches, axis=1)}
 

@@ -125,7 +125,7 @@ def fit(
         else:
             result = fit_landmark_svm(matrix, chosen, labels, groups, settings.svm, run.driver_threads, stage.reach)
     model = Model(Predictor(settings, fitted, classes, result.svm, references), training)
-    model = with_confidence(model, result, blocks, chosen, labels, groups)
+    model = with_confidence(run, model, result, labels, groups)
     return Training(model, blocks, chosen, diagonal, groups, links, result.unconverged)
 
 

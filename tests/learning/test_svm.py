@@ -63,12 +63,27 @@ def test_held_out_values_are_those_of_an_svm_without_the_fold(classes, c, choosi
     x, labels = blobs(200, classes=classes)
     gram = gaussian(x, x)
     fitted = exact(gram, labels, [c], choosing_images=choosing)
-    assert fitted.held_out.tolist() == list(range(choosing))
-    tested = folds(labels[:choosing], fitted.held_out, 4) == 1
-    train, test = fitted.held_out[~tested], fitted.held_out[tested]
+    assert len(set(fitted.held_out)) == choosing
+    tested = folds(labels, np.arange(200), 4)[fitted.held_out] == 1
+    test = fitted.held_out[tested]
+    train = np.setdiff1d(np.arange(200), test)
     reference = OneVsRestClassifier(SVC(kernel="precomputed", C=c / feature_variance(gram), tol=1e-6))
     expected = reference.fit(gram[np.ix_(train, train)], labels[train]).decision_function(gram[np.ix_(test, train)])
     assert fitted.held_out_values[tested] == pytest.approx(expected, abs=0.04)
+
+
+def test_holding_images_out_does_not_change_the_exact_svm():
+    x, labels = blobs(120)
+    gram = gaussian(x, x)
+    asked, unasked = (exact(gram, labels, [1, 10], choosing_images=40, held_out_values=ask) for ask in (True, False))
+    assert np.array_equal(asked.svm.weights, unasked.svm.weights)
+
+
+@both_fits
+def test_held_out_images_keep_the_shares_of_the_classes(fit):
+    x, labels = blobs(400, classes=10)
+    labels = np.minimum(labels, 1)
+    assert np.bincount(labels[fit(gaussian(x, x), labels, [1], choosing_images=50).held_out]).tolist() == [5, 45]
 
 
 def test_solving_classes_together_converges_on_a_usual_kernel_and_gives_up_on_an_indefinite_one():
