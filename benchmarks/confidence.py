@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -51,9 +52,9 @@ class ImageSet:
     def sample(self) -> list[Path]:
         return list(self.paths[np.linspace(0, len(self.paths) - 1, FOREIGN_IMAGES, dtype=int)])
 
-    def model(self, withheld: str | None = None) -> Model:
+    def model(self, withheld: str | None = None, n_jobs: int = 1) -> Model:
         chosen = self.training & (self.labels != withheld)
-        return SSMKClassifier().fit(list(self.paths[chosen]), self.labels[chosen]).model_
+        return SSMKClassifier(n_jobs=n_jobs).fit(list(self.paths[chosen]), self.labels[chosen]).model_
 
 
 def frames(size: tuple[int, int], levels: Sequence[int], deviations: Sequence[int]) -> list[Array]:
@@ -71,11 +72,14 @@ def flagged(model: Model, images: Sequence[Any]) -> str:
     return percent(np.mean(model.novelty(images) > FLAGGED_ABOVE))
 
 
+def auroc_without(images: ImageSet, withheld: str) -> float:
+    """The class is left out of the vocabulary too."""
+    test = ~images.training
+    return roc_auc_score(images.labels[test] == withheld, images.model(withheld).novelty(list(images.paths[test])))
+
+
 def withheld_auroc(images: ImageSet) -> str:
-    """Each class is left out in turn, of the vocabulary too."""
-    paths, labels, scores = list(images.paths[~images.training]), images.labels[~images.training], []
-    for withheld in np.unique(labels):
-        scores.append(roc_auc_score(labels == withheld, images.model(withheld).novelty(paths)))
+    scores = Parallel(n_jobs=-1)(delayed(auroc_without)(images, name) for name in np.unique(images.labels))
     return f"{np.mean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})"
 
 
@@ -98,7 +102,7 @@ def flips_found(images: ImageSet) -> str:
 
 
 def figures(images: ImageSet, foreign: ImageSet, few_classes: bool) -> dict[str, str]:
-    model, test = images.model(), ~images.training
+    model, test = images.model(n_jobs=-1), ~images.training
     decisions = model.decide(list(images.paths[test]))
     right, probability = decisions.labels == images.labels[test], decisions.required_probabilities().max(axis=1)
     resized = [Image.open(path).resize(images.size, Image.Resampling.LANCZOS) for path in foreign.sample()]
