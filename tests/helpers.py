@@ -135,7 +135,7 @@ def write_bursts(folder, subjects, shots, classes=CLASSES):
         for subject in range(subjects):
             scene = np.asarray(draw(0, rng, 124))
             for shot in range(shots):
-                y, x = rng.integers(0, 4, 2)
+                y, x = rng.integers(0, 3, 2)
                 pixels = scene[y : y + 120, x : x + 120] * rng.uniform(0.85, 1)
                 Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{subject}_{shot}.jpg", quality=80)
     return folder

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -88,7 +89,7 @@ class Part:
 
 def partition_of(folders: Sequence[str]) -> dict[str, str | None]:
     """The values in folder names such as `label=007`, as text."""
-    pairs = {folder.partition("=")[0]: folder for folder in folders if "=" in folder[1:]}
+    pairs = {unquote(folder.partition("=")[0]): folder for folder in folders if "=" in folder[1:]}
     if not pairs:
         return {}
     from pyarrow import dataset  # slow to import

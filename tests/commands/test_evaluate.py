@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from ssmk_spark.sources.reading import digest_of
 
 from ssmk_spark.files.location import Location
+from ssmk_spark.sources.reading import digest_of
 from ssmk_spark.store.layout import Kind, Store
 from ssmk_spark.store.vocabularies import FittedVocabulary
 from tests.helpers import CLASSES, SMALL, read_csv, read_json, sets, ssmk, stages, write_grids, write_images

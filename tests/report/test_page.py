@@ -11,7 +11,11 @@ from tests.helpers import FAST, SMALL, read_json, ssmk, write_images
 LINES_OF_A_WORD = """Math.max(...[...document.querySelectorAll("figcaption span")]
     .flatMap(span => [...span.childNodes])
     .filter(node => node.nodeType == Node.TEXT_NODE)
-    .map(node => { const range = document.createRange(); range.selectNode(node); return range.getClientRects().length }))"""
+    .map(node => {
+        const range = document.createRange()
+        range.selectNode(node)
+        return range.getClientRects().length
+    }))"""
 HOSTILE = '<b>&"x'
 
 pytestmark = pytest.mark.slow

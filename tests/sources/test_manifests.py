@@ -5,6 +5,7 @@ import pytest
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.files.location import Location
+from ssmk_spark.files.parquet import partition_of
 from ssmk_spark.files.tables import csv_bytes
 from tests.sources.inputs import listed, opened, touch
 
@@ -114,6 +115,10 @@ def test_partition_folders_are_columns_of_text(tmp_path):
     assert [(i.id, i.label, i.split, i.group) for i in opened(tmp_path / "m").items] == expected
     (tmp_path / "m/split=train/label=007/part-0.parquet").rename(tmp_path / "m/split=train/label=007/part-0")
     assert [(i.id, i.label, i.split, i.group) for i in opened(tmp_path / "m").items] == expected
+
+
+def test_a_partition_column_may_have_an_escaped_name():
+    assert partition_of(["data%20set=a%20b", "label=007"]) == {"data set": "a b", "label": "007"}
 
 
 @pytest.mark.parametrize(
