@@ -11,7 +11,7 @@ from ssmk_spark.kernels.strings.scratch import Scratch
 
 DIGITS = 8
 _HALF = DIGITS // 2
-_EVERY_BYTE = 0x0101010101010101
+EVERY_BYTE = 0x0101010101010101
 
 
 class Counters:
@@ -21,14 +21,24 @@ class Counters:
         self._planes = planes
         self._digits = largest.bit_length()
         planes[: DIGITS if self._digits > _HALF else _HALF].view(np.uint8).fill(0)
-        self._idle = list(scratch.empty("addends", (DIGITS + 1, *planes.shape[1:]), np.uint64))
+        self._odd, self._spare, *self._idle = scratch.empty("addends", (DIGITS + 1, *planes.shape[1:]), np.uint64)
         self._waiting: dict[int, tuple[Array, int]] = {}  # for a digit: an addend, and how many rows it has
 
-    def add(self, table: Array, chosen: Array, digit: int) -> None:
-        """Add table[chosen] << digit to the first len(chosen) rows. No call may have more rows than the one before."""
-        bits = self._idle.pop()
-        table.take(chosen, axis=0, out=bits[: len(chosen)], mode="clip")
-        self._carry(bits, len(chosen), digit)
+    def add(self, scores: Array, tails: Array, bitsets: Array, whole: Array) -> None:
+        """Add scores[:, tails] and bitsets[whole] to the first len(tails) rows, no more than in the call before.
+
+        scores is (2, tails, words): 0 to 3 in binary. A bit of bitsets[whole] is set only where the score is 3.
+        """
+        rows = len(tails)
+        buffer = self._idle.pop()
+        carry, odd, spare, lowest = buffer[:rows], self._odd[:rows], self._spare[:rows], self._planes[0, :rows]
+        scores[0].take(tails, axis=0, out=odd, mode="clip")
+        bitsets.take(whole, axis=0, out=carry, mode="clip")
+        odd ^= carry  # 3 + 1 is even, and always carries
+        carry |= np.bitwise_and(lowest, odd, out=spare)
+        lowest ^= odd
+        _full_adder(self._planes[1, :rows], carry, scores[1].take(tails, axis=0, out=spare, mode="clip"))
+        self._carry(buffer, rows, 2)
 
     def _carry(self, bits: Array, rows: int, digit: int) -> None:
         """Addends wait in pairs, because a full adder takes two of them for the price of one carry."""
@@ -61,19 +71,19 @@ class Counters:
         self._swap(used, 2, 0b00110011)
         if used is low:
             np.right_shift(low, _HALF, out=high)
-            self._planes &= np.uint64(0b00001111 * _EVERY_BYTE)
+            self._planes &= np.uint64(0b00001111 * EVERY_BYTE)
         else:
             self._swap(used, _HALF, 0b00001111)
 
     def _swap(self, planes: Array, distance: int, mask: int) -> None:
         """Exchange the bits outside the mask with the bits inside it of the plane this much higher."""
-        differing = self._idle[-1]
+        differing = self._spare
         for digit in range(len(planes)):
             if not digit & distance:
                 low, high = planes[digit], planes[digit + distance]
                 np.right_shift(low, distance, out=differing)
                 differing ^= high
-                differing &= np.uint64(mask * _EVERY_BYTE)
+                differing &= np.uint64(mask * EVERY_BYTE)
                 high ^= differing
                 differing <<= distance
                 low ^= differing

@@ -30,6 +30,7 @@ from ssmk_spark.kernels.strings.tiles import Tile, tiles
 from ssmk_spark.kernels.strings.totals import Terms, Totals, powered
 
 _BATCH_STRINGS = 24_000  # small anchors share an index, to spread the cost of each numpy call
+_NEARLY_ALL = 0.85
 
 
 def self_sums(strings: Strings, images: int, power: float) -> Array:
@@ -133,11 +134,25 @@ def _in_new_lanes(shared: _SharedAnchors, scratch: Scratch) -> Iterator[Terms]:
 
 def _indexed(shared: _SharedAnchors, scratch: Scratch) -> Iterator[Terms]:
     """A batch's bitsets are as long as its widest anchor needs, so anchors with about as many images go together."""
+    if not len(shared.anchors):
+        return
+    shape = int(shared.rows.images.max()) + 1, int(shared.columns.images.max()) + 1
     rows, columns = shared.sizes()
     order = np.argsort(np.maximum(rows.runs, columns.runs), kind="stable")
     for batch in batches((rows.strings + columns.strings)[order], _BATCH_STRINGS):
         for tile in tiles(shared.only(order[batch]).tile()):
-            yield from _with_mirror(tile, index.terms(tile.rows, tile.columns, scratch))
+            yield from _with_mirror(tile, _index_terms(tile, shape, scratch))
+
+
+def _index_terms(tile: Tile, shape: tuple[int, int], scratch: Scratch) -> Iterator[Terms]:
+    """An anchor that nearly all images hold gets terms for all, which `Totals` can add as they are."""
+    sides = tile.rows, tile.columns
+    common = all(len(side.images) >= _NEARLY_ALL * images for side, images in zip(sides, shape, strict=True))
+    if len(tile.rows.directory[0]) > 1 or not common:
+        return index.terms(tile.rows, tile.columns, scratch)
+    rows = tile.rows.with_all_images(shape[0])
+    columns = rows if tile.columns is tile.rows else tile.columns.with_all_images(shape[1])
+    return map(Terms.mirrored, index.terms(columns, rows, scratch))  # in the memory order of the totals
 
 
 def _with_mirror(tile: Tile, found: Iterator[Terms]) -> Iterator[Terms]:

@@ -19,36 +19,33 @@ short. They are built and read for a *panel* of columns at a time, to keep them 
 
 The steps in each direction, for a batch of anchors:
 
-1. `_plan` gives a bitset to each key that both sides have, and finds those that each tail needs.
+1. `Plan` gives a bitset to each key that both sides have, and finds those that each tail needs.
 2. `_Entries` sets the target images' bits.
 3. `_best_scores` looks up each distinct query tail.
 4. `Pieces` adds up the scores of each run.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import dense_ids, one_of_each, ranks, sorted_distinct
-from ssmk_spark.kernels.strings.keys import LENGTH, SUBSETS, KeyedStrings, with_keys
-from ssmk_spark.kernels.strings.patterns import Pattern, Positions, patterns
+from ssmk_spark.kernels.ragged import ranks, sorted_distinct
+from ssmk_spark.kernels.strings.keys import KeyedStrings, with_keys
 from ssmk_spark.kernels.strings.pieces import Pieces, RunSums
+from ssmk_spark.kernels.strings.plan import EMPTY, Plan
 from ssmk_spark.kernels.strings.scratch import Scratch
 from ssmk_spark.kernels.strings.table import Strings
 from ssmk_spark.kernels.strings.totals import Terms
 
-PANEL_COLUMNS = 1024
+PANEL_COLUMNS = 1536
 
 _BYTE_BITS = 8
 _WORD_BITS = 64
 _OPERAND_WORDS = 1 << 15  # the four operands of a look-up then fill the L2 cache
 _TRANSPOSED_ROWS = 128
-_EMPTY = 0  # the bitset of all keys that only one side has
-_MERGED_PAIRS = ((0, 1), (2, 3), (1, 2))
 
 
 def terms(rows: Strings, columns: Strings, scratch: Scratch) -> Iterator[Terms]:
@@ -90,82 +87,17 @@ def _summed_matches(queries: KeyedStrings, targets: KeyedStrings, scratch: Scrat
     if words > 1:
         words += words % 2  # rows of an even width are copied faster
 
-    plan = _plan(queries, targets)
+    plan = Plan(queries, targets)
     entries = _Entries(targets, plan.entered, panels, words)
     pieces = Pieces(queries, plan.whole, panels, words, scratch)
     for panel in range(panels):
-        bitsets = scratch.zeros("bitsets", (plan.count, words), np.uint64)
-        entries.set_bits(bitsets, panel)
+        bitsets = scratch.empty("bitsets", (plan.count, words), np.uint64)
+        entries.set_bits(bitsets[: plan.entered_count], panel)
         for merge in plan.merges:
-            _unite(bitsets, merge.sources, bitsets[merge.into], scratch)
+            united = bitsets[merge.into]
+            _unite(bitsets[: merge.into.start], merge.sources, united, scratch.empty("found", united.shape, np.uint64))
         pieces.add_up(panel, _best_scores(bitsets, plan.levels, scratch), bitsets)
     return pieces
-
-
-@dataclass(frozen=True)
-class _Merge:
-    """Bitsets that are unions of others. sources holds an array of bitset numbers for each operand."""
-
-    into: slice
-    sources: list[Array]
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """Which of `count` bitsets each distinct tail writes or reads. It is the same in every panel.
-
-    entered: a (target tails,) array for each set of positions
-    levels: for the levels 1 to 3, a (query tails,) array for each look-up
-    whole: (query tails,), the one look-up of level 4
-    """
-
-    count: int
-    entered: list[Array]
-    merges: list[_Merge]
-    levels: list[list[Array]]
-    whole: Array
-
-
-def _plan(queries: KeyedStrings, targets: KeyedStrings) -> _Plan:
-    bitset_of, count = _number_bitsets(queries, targets)
-    entered = [bitset_of[subset].take(keys) for subset, keys in targets.keys.items()]
-
-    def read_by(pattern: Pattern, tails: Array | slice = slice(None)) -> Array:
-        return bitset_of[pattern.target].take(queries.keys[pattern.query][tails])
-
-    # Most patterns of level 1 depend only on two neighbouring symbols, and there are far fewer such
-    # pairs than tails. So their bitsets are merged once for each pair.
-    unmerged, second, third, (whole,) = patterns(LENGTH)
-    first_level, merges = [], []
-    for pair in _MERGED_PAIRS:
-        pair_ids, distinct = dense_ids(queries.keys[pair], queries.key_counts[2])
-        examples = one_of_each(pair_ids, distinct)
-        within = [pattern for pattern in unmerged if set(pattern.query) <= set(pair)]
-        unmerged = [pattern for pattern in unmerged if pattern not in within]
-        merges.append(_Merge(slice(count, count + distinct), [read_by(pattern, examples) for pattern in within]))
-        first_level.append(count + pair_ids)
-        count += distinct
-    first_level += map(read_by, unmerged)
-    levels = [first_level, list(map(read_by, second)), list(map(read_by, third))]
-    return _Plan(count, entered, merges, levels, read_by(whole))
-
-
-def _number_bitsets(queries: KeyedStrings, targets: KeyedStrings) -> tuple[dict[Positions, Array], int]:
-    """For each set of target positions the bitset of each key, (keys,), and the number of bitsets."""
-    bitset_of = {}
-    count = _EMPTY + 1
-    for size, subsets in SUBSETS.items():
-        asked = np.zeros(queries.key_counts[size], bool)
-        for subset in subsets:
-            asked[queries.keys[subset]] = True
-        for subset in subsets:
-            held = np.zeros_like(asked)
-            held[targets.keys[subset]] = True
-            shared = np.flatnonzero(held & asked)
-            bitset_of[subset] = np.full(len(asked), _EMPTY, np.int32)
-            bitset_of[subset][shared] = np.arange(count, count + len(shared))
-            count += len(shared)
-    return bitset_of, count
 
 
 class _Entries:
@@ -177,7 +109,7 @@ class _Entries:
 
     def __init__(self, targets: KeyedStrings, entered: list[Array], panels: int, words: int) -> None:
         row_bytes = words * _WORD_BITS // _BYTE_BITS
-        self._row_starts = np.array(entered, np.intp)
+        self._row_starts = np.array(entered).T.astype(np.intp, order="C")  # (tails, sets of positions)
         self._row_starts *= row_bytes
         # An entry is packed as (round, tail, byte), with the columns in the order of `counters`.
         tail_shift = row_bytes.bit_length()
@@ -190,24 +122,26 @@ class _Entries:
         self._bounds = packed.searchsorted(np.arange(panels * _BYTE_BITS + 1) << round_shift).tolist()
 
     def set_bits(self, bitsets: Array, panel: int) -> None:
-        """Fill one panel's empty bitsets, (bitsets, words)."""
+        """Fill one panel's bitsets, (bitsets, words)."""
         as_bytes = bitsets.view(np.uint8).ravel()
+        as_bytes.fill(0)
         for bit in range(_BYTE_BITS):
             turn = panel * _BYTE_BITS + bit
             part = slice(self._bounds[turn], self._bounds[turn + 1])
-            addresses = self._row_starts.take(self._tails[part], axis=1, mode="wrap")
-            addresses += self._bytes[part]
+            addresses = self._row_starts.take(self._tails[part], axis=0)
+            addresses += self._bytes[part, None]
             addresses = addresses.ravel()
             earlier_bits = as_bytes.take(addresses, mode="wrap") if bit else 0
             as_bytes[addresses] = earlier_bits | np.uint8(1 << bit)
-        bitsets[_EMPTY] = 0
+        bitsets[EMPTY] = 0
 
 
-def _unite(bitsets: Array, sources: list[Array], out: Array, scratch: Scratch) -> None:
-    """out[t] |= bitsets[source[t]] for each source."""
-    found = scratch.empty("found", out.shape, np.uint64)
-    for source in sources:
-        out |= bitsets.take(source, axis=0, out=found, mode="clip")
+def _unite(bitsets: Array, sources: list[Array], out: Array, spare: Array) -> None:
+    """out[t] is the OR of bitsets[source[t]] over the sources. spare is working memory in the shape of out."""
+    # With the default mode, take would write to a copy of `out`.
+    bitsets.take(sources[0], axis=0, out=out, mode="clip")
+    for source in sources[1:]:
+        out |= bitsets.take(source, axis=0, out=spare, mode="clip")
 
 
 def _best_scores(bitsets: Array, levels: list[list[Array]], scratch: Scratch) -> Array:
@@ -220,11 +154,8 @@ def _best_scores(bitsets: Array, levels: list[list[Array]], scratch: Scratch) ->
         part = slice(start, start + step)
         one, two = scores[:, part]
         three, found = spare[:, : len(one)]
-        for reached, (first, *others) in zip((one, two, three), levels, strict=True):
-            # With the default mode, take would write to a copy of `out`.
-            bitsets.take(first[part], axis=0, out=reached, mode="clip")
-            for lookup in others:
-                reached |= bitsets.take(lookup[part], axis=0, out=found, mode="clip")
+        for reached, lookups in zip((one, two, three), levels, strict=True):
+            _unite(bitsets, [lookup[part] for lookup in lookups], reached, found)
         # The levels are nested, so they add up to their parity plus twice the second.
         one ^= two
         one ^= three

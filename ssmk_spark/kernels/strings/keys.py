@@ -19,6 +19,8 @@ LENGTH = 4
 SUBSETS = {size: list(combinations(range(LENGTH), size)) for size in range(1, LENGTH + 1)}
 """The sets of positions, by their size."""
 
+_MOST_KEYS = 1 << 46  # leaves room in 64 bits for the index that `stable_order` packs beneath a key
+
 
 @dataclass(frozen=True)
 class KeyedStrings:
@@ -53,12 +55,16 @@ def with_keys(*sides: Strings) -> list[KeyedStrings]:
 
 
 def _number_tails(anchors: Array, tails: Array) -> tuple[Array, int]:
-    """An id for each distinct (anchor, tail), and their number. Two symbols at a time cannot overflow."""
+    """An id for each distinct (anchor, tail), in their sorted order, and the number of ids."""
     base = int(tails.max()) + 1
-    ids, count = anchors, int(anchors.max()) + 1
-    for first in range(0, LENGTH, 2):
-        ids, count = dense_ids((ids * base + tails[:, first]) * base + tails[:, first + 1], count * base**2)
-    return ids, count
+    ids, count = anchors.astype(np.int64), int(anchors.max()) + 1
+    for symbols in tails.T:
+        if count * base > _MOST_KEYS:
+            ids, count = dense_ids(ids, count)
+        ids *= base
+        ids += symbols
+        count *= base
+    return dense_ids(ids, count)
 
 
 def _number_subsets(anchors: Array, tails: Array) -> tuple[dict[Positions, Array], dict[int, int]]:

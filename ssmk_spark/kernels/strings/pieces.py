@@ -9,13 +9,14 @@ that have a k-th string are a prefix of the list, and all their k-th strings are
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 from ssmk_spark.kernels.ragged import inverse, longer_than, ranks, stable_order
-from ssmk_spark.kernels.strings.counters import DIGITS, Counters
+from ssmk_spark.kernels.strings.counters import DIGITS, EVERY_BYTE, Counters
 from ssmk_spark.kernels.strings.keys import LENGTH, KeyedStrings
 from ssmk_spark.kernels.strings.scratch import Scratch
 
@@ -23,7 +24,7 @@ BYTE_MAX = 255
 PIECE = BYTE_MAX // (LENGTH + 1)
 """The most strings whose matches, centres included, are sure to fit a byte."""
 
-_OPERAND_WORDS = 1 << 14  # the counters' busy planes and addends then share the L2 cache
+_OPERAND_WORDS = 20_000  # the counters' busy planes and addends then share the L2 cache
 
 
 @dataclass(frozen=True)
@@ -48,18 +49,22 @@ class Pieces:
 
     def __init__(self, queries: KeyedStrings, whole: Array, panels: int, words: int, scratch: Scratch) -> None:
         self._run_lengths, self._scratch = queries.strings.lengths, scratch
-        self._per_run = ceil_div(self._run_lengths, PIECE)
+        self._per_run = np.maximum(ceil_div(self._run_lengths, PIECE), 1)
         skipped = ranks(self._per_run) * PIECE
         lengths = np.minimum(np.repeat(self._run_lengths, self._per_run) - skipped, PIECE)
         longest_first, _ = stable_order(PIECE - lengths)
         starts = (np.repeat(queries.strings.starts, self._per_run) + skipped)[longest_first]
         self._lengths, self._places = lengths[longest_first], inverse(longest_first)
-        self._kth_tails = [queries.tail_ids.take(starts[:count] + k) for k, count in enumerate(longer_than(lengths))]
-        self._kth_whole = [whole.take(tails) for tails in self._kth_tails]
+        with_kth = longer_than(lengths)
+        tails = queries.tail_ids.take(starts.take(ranks(with_kth)) + np.repeat(np.arange(len(with_kth)), with_kth))
+        wholes = whole.take(tails).astype(np.intp)
+        steps = [slice(*ends) for ends in pairwise([0, *np.cumsum(with_kth).tolist()])]
+        self._kth_tails, self._kth_whole = [tails[step] for step in steps], [wholes[step] for step in steps]
+        self._centres = np.repeat(self._lengths.astype(np.uint64) * EVERY_BYTE, words).reshape(-1, words)
         self._planes = scratch.empty("piece sums", (panels, DIGITS, len(lengths), words), np.uint64)
 
     def add_up(self, panel: int, scores: Array, bitsets: Array) -> None:
-        """Sum one panel's scores over each piece.
+        """Sum one panel's scores over each piece, with 1 for each centre.
 
         scores is (2, distinct tails, words): 0 to 3 in binary. The fourth level is read from the bitsets as it is.
         """
@@ -69,28 +74,28 @@ class Pieces:
             part, longest = slice(start, start + step), int(self._lengths[start])
             counters = Counters(planes[:, part], LENGTH * longest, self._scratch)
             for tails, whole in zip(self._kth_tails[:longest], self._kth_whole, strict=False):
-                counters.add(scores[0], tails[part], 0)
-                counters.add(scores[1], tails[part], 1)
-                counters.add(bitsets, whole[part], 0)
+                counters.add(scores, tails[part], bitsets, whole[part])
             counters.unpack()
+            planes[:, part] += self._centres[part]
 
     def by_run(self, name: str) -> RunSums:
-        """Join each run's pieces, and add 1 for each centre. The result lies in the scratch buffer of this name."""
+        """Join each run's pieces. The result lies in the scratch buffer of this name."""
         firsts = np.cumsum(self._per_run) - self._per_run
         capped = self._read(firsts, name)
         long_runs = np.flatnonzero(self._per_run > 1)
-        exact = capped[long_runs] + self._run_lengths[long_runs, None].astype(np.int32)
+        exact = capped[long_runs].astype(np.int32)
         for piece in range(1, int(self._per_run.max())):
             longer = np.flatnonzero(self._per_run[long_runs] > piece)
             exact[longer] += self._read(firsts[long_runs[longer]] + piece, "later pieces")
-        capped += self._run_lengths.astype(np.uint8)[:, None]
         capped[long_runs] = np.minimum(exact, BYTE_MAX)
         return RunSums(capped, long_runs, exact)
 
     def _read(self, pieces: Array, name: str) -> Array:
         """(pieces, columns) uint8: a piece's rows of all unpacked planes, side by side."""
         panels, digits, count, words = self._planes.shape
-        rows = self._places[pieces, None] + np.arange(panels * digits) * count
+        # A spare plane makes their number odd. Rows that lie a power of two apart compete for the same
+        # lines of the cache, and take five times as long to transpose.
+        rows = self._places[pieces, None] + np.arange(panels * digits + 1) * count
         sums = self._scratch.empty(name, (*rows.shape, words), np.uint64)
         self._planes.reshape(-1, words).take(rows, axis=0, out=sums, mode="clip")
         return sums.view(np.uint8).reshape(len(pieces), -1)

@@ -159,6 +159,12 @@ class Strings:
             joined(self.lengths, firsts, stops).astype(np.int64, copy=False),
         )
 
+    def with_all_images(self, images: int) -> "Strings":
+        """One anchor's strings, with an empty run for each of the images that lacks it."""
+        lengths = np.zeros(images, np.int64)
+        lengths[self.images] = self.lengths
+        return Strings(self.tails, np.zeros(images, np.intp), np.arange(images), lengths)
+
     def distinct(self) -> tuple["Strings", Array, Array]:
         """Each run without repeats, the count of each string there, and each original's place there."""
         run = np.repeat(np.arange(len(self.lengths)), self.lengths)

@@ -16,7 +16,7 @@ _DENSE = 0.2  # above this share of the rows, moving whole rows beats addressing
 _TABLED_TERMS = 1 << 12  # smaller terms look their power up
 _FEW_ROWS = 64
 _NARROW_MAX = np.iinfo(np.uint16).max
-_CHUNK_ENTRIES = 1 << 18  # this many sums are updated at a time, within the L2 cache
+_CHUNK_ENTRIES = 1 << 19  # this many sums are updated at a time, to stay in the cache
 
 
 def powered(terms: Array, power: float) -> Array:
@@ -31,6 +31,7 @@ class Terms:
     """min(d(A -> B), d(B -> A)) for row images A and column images B.
 
     values is (rows, columns) for the distinct images of one anchor. Or all three are (pairs,), from any anchors.
+    Where the values are bytes, the images ascend.
     """
 
     rows: Array
@@ -84,22 +85,26 @@ class Totals:
         np.add.at(self._wide.ravel(), addresses.ravel(), values.astype(self._wide.dtype, order="C", copy=False).ravel())
 
     def _add_bytes(self, terms: Terms) -> None:
-        """Spread the terms over all rows, so that each of their columns is added in one piece."""
         largest = int(self._byte_powers[-1])
         if self._narrow_bound + largest > _NARROW_MAX:
             self._flush()
         self._narrow_bound += largest
-        height = self._wide.shape[1]
+        width, height = self._narrow.shape
         step = CACHE_LINE * ceil_div(_CHUNK_ENTRIES, CACHE_LINE * height)
+        parts = [slice(start, start + step) for start in range(0, len(terms.columns), step)]
+        if terms.values.shape == (height, width) and terms.values.strides[0] == 1:  # laid out like the sums
+            for part in parts:
+                self._narrow[part] += self._powered_bytes(terms.values.T[part])
+            return
+        # Spread the terms over all rows, so that each of their columns is added in one piece.
         spread = self._scratch.zeros("spread", (height, min(step, len(terms.columns))), np.uint8)
-        for start in range(0, len(terms.columns), step):
-            part = slice(start, start + step)
-            width = len(terms.columns[part])
-            spread[terms.rows, :width] = terms.values[:, part]
-            turned: Array = cv2.transpose(spread[:, :width])
-            if self._power != 1:
-                turned = cv2.LUT(turned, self._byte_powers)
-            self._narrow[terms.columns[part]] += turned
+        for part in parts:
+            columns = terms.columns[part]
+            spread[terms.rows, : len(columns)] = terms.values[:, part]
+            self._narrow[columns] += self._powered_bytes(cv2.transpose(spread[:, : len(columns)]))
+
+    def _powered_bytes(self, values: Array) -> Array:
+        return values if self._power == 1 else cv2.LUT(values, self._byte_powers)
 
     def _flush(self) -> None:
         if self._narrow_bound:
