@@ -20,7 +20,8 @@ from ssmk_spark.core.words import MAX_WORD, Array, ImageWords
 
 _RIM = 2
 """Points this near the edge are left out: they describe the edge, which all images share."""
-_LEAST_SIDE = 8
+_LEAST_SIDE = 10
+"""Smaller grids leave so few points inside the rim that they agree by luck."""
 _OUTSIDE = MAX_WORD + 1
 
 _KEYWORD_SPREAD = 1.5

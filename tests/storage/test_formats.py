@@ -9,25 +9,43 @@ import pytest
 from ssmk_spark import load_gram, load_grids, load_model, ssmk_kernel
 from tests.helpers import read_json, ssmk
 
-STORED = Path(__file__).parent / "format-1"
+FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_2 = Path(__file__).parent / "format-2"
 
 
 def test_format_1_opens_whole():
-    grids, gram, model = load_grids(STORED), load_gram(STORED), load_model(STORED)
+    grids, gram, model = load_grids(FORMAT_1), load_gram(FORMAT_1), load_model(FORMAT_1)
     assert (
         grids.ids == gram.row_ids == [f"{name}/0{number}.png" for name in ("discs", "squares") for number in range(3)]
     )
     assert np.array_equal(gram.matrix, ssmk_kernel(grids.grids))
     assert all(
         np.array_equal(a, b)
-        for a, b in zip(load_grids(next(STORED.glob("grids/part-*"))).grids, grids.grids, strict=True)
+        for a, b in zip(load_grids(next(FORMAT_1.glob("grids/part-*"))).grids, grids.grids, strict=True)
     )
     assert model.predictor.fitted.key == model.training.words_key
-    assert model.decision_function([STORED / "query.png"])[0] == pytest.approx(
-        read_json(STORED / "expected.json"), abs=0.02
+    assert model.decision_function([FORMAT_1 / "query.png"])[0] == pytest.approx(
+        read_json(FORMAT_1 / "expected.json"), abs=0.02
     )
 
 
 def test_format_1_blocks_are_reused(tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "stored")
+    folder = shutil.copytree(FORMAT_1, tmp_path / "stored")
+    assert "1 blocks (1 reused)" in ssmk("train", folder, "--out", tmp_path / "model")
+
+
+@pytest.mark.parametrize("preset", ["default", "network"])
+def test_format_2_opens_whole(preset, tmp_path):
+    expected, query = read_json(FORMAT_2 / "expected.json")[preset], [FORMAT_2 / "query.png"]
+    folder = shutil.copytree(FORMAT_2 / preset, tmp_path / "stored")
+    gram, model = load_gram(folder), load_model(folder)
+    assert gram.row_ids == [f"{name}/0{number}.png" for name in ("discs", "squares") for number in range(4)]
+    assert gram.matrix[0].tolist() == expected["first_row"]
+    # Another processor may round a descriptor to another word.
+    assert model.decision_function(query)[0] == pytest.approx(expected["values"], abs=0.05)
+    assert model.predict_proba(query)[0] == pytest.approx(expected["probabilities"], abs=0.05)
+    assert model.novelty(query)[0] == pytest.approx(expected["novelty"], abs=0.13)
+
+    ssmk("gram", folder / "grids", "--out", tmp_path / "again")
+    assert load_gram(tmp_path / "again").matrix == pytest.approx(gram.matrix, abs=1e-6)
     assert "1 blocks (1 reused)" in ssmk("train", folder, "--out", tmp_path / "model")
