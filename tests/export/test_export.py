@@ -49,7 +49,8 @@ def test_a_transformer_gives_what_torch_does():
     model, layers = torch_layers(DINO)
     ninth, *last = (model.layernorm(layers[number])[0] for number in (9, 11, 12))
     patches = unit_length(ninth[1:].numpy()).reshape(16, 16, 384)
-    pooled = joined([piece for tokens in last for piece in (tokens[0], tokens[1:].mean(0))], [2, 1, 2, 1])
+    pieces = [(tokens[0], tokens[1:].mean(0), tokens[1:].view(16, 16, -1)[4:12, 4:12].mean((0, 1))) for tokens in last]
+    pooled = joined([*pieces[0], *pieces[1]], [2, 1, 1] * 2)
     exact = find_network(DINO, eight_bit=False).run(RGB)
     assert np.abs(exact.patches - patches).max() < 1e-3
     assert np.abs(exact.pooled - pooled).max() < 1e-3
@@ -62,7 +63,8 @@ def test_a_convolutional_network_gives_what_torch_does():
     _, layers = torch_layers(RESNET)
     output = find_network(RESNET, eight_bit=True).run(RGB)
     assert np.abs(output.patches - unit_length(layers[3][0].permute(1, 2, 0).numpy())).max() < 1e-3
-    assert np.abs(output.pooled - joined([layer[0].mean((1, 2)) for layer in layers[3:]], [1, 1])).max() < 1e-3
+    areas = layers[3][0], layers[3][0, :, 3:11, 3:11], layers[4][0], layers[4][0, :, 1:6, 1:6]
+    assert np.abs(output.pooled - joined([area.mean((1, 2)) for area in areas], [1] * 4)).max() < 1e-3
 
 
 def test_the_preset_trains_and_predicts(images, unseen, tmp_path):

@@ -5,7 +5,6 @@ quarters of the way up, and the pooled vector from the last two.
 """
 
 import argparse
-import math
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +29,26 @@ class PatchesAndPooled(torch.nn.Module):
 
     def forward(self, pixels: Any) -> tuple[Any, Any]:
         layers = self.model(pixel_values=pixels, output_hidden_states=True).hidden_states
-        patches, *last = layers[round(_WORDS_DEPTH * (len(layers) - 1))], *layers[-_POOLED_LAYERS:]
-        if patches.ndim == 3 and patches.shape == last[-1].shape and hasattr(self.model, "layernorm"):
-            patches, *last = map(self.model.layernorm, (patches, *last))
-        return patches, torch.cat([piece for layer in last for piece in self._pooled(layer)], dim=1)
+        used = [layers[round(_WORDS_DEPTH * (len(layers) - 1))], *layers[-_POOLED_LAYERS:]]
+        if used[0].ndim == 3 and used[0].shape == used[-1].shape and hasattr(self.model, "layernorm"):
+            used = [self.model.layernorm(layer) for layer in used]
+        return used[0], torch.cat([piece for layer in used[1:] for piece in self._pieces(layer)], dim=1)
 
-    def _pooled(self, layer: Any) -> list[Any]:
-        """The layer's class token, if it has one, and its mean patch."""
+    def _pieces(self, layer: Any) -> list[Any]:
+        """What a layer gives to the pooled vector: its class token, if it has one, and its mean patches."""
         if layer.ndim == 4:
-            return [normalize(layer.mean((2, 3)))]
+            return _mean_patches(layer.permute(0, 2, 3, 1))
         tokens = int(layer.shape[1])
-        leading = tokens - math.prod(self.preprocessing.grid_of_tokens(tokens))
-        mean_patch = normalize(layer[:, leading:].mean(1))
-        return [_CLASS_TOKEN_LENGTH * normalize(layer[:, 0]), mean_patch] if leading else [mean_patch]
+        rows, columns = self.preprocessing.grid_of_tokens(tokens)
+        leading = tokens - rows * columns
+        means = _mean_patches(layer[:, leading:].reshape(1, rows, columns, -1))
+        return [_CLASS_TOKEN_LENGTH * normalize(layer[:, 0]), *means] if leading else means
+
+
+def _mean_patches(patches: Any) -> list[Any]:
+    """Of the whole grid, (1, rows, columns, length), and of its middle, where the subject tends to be."""
+    rows, columns = (slice(side // 4, side - side // 4) for side in map(int, patches.shape[1:3]))
+    return [normalize(area.mean((1, 2))) for area in (patches, patches[:, rows, columns])]
 
 
 def load(folder: Path) -> Any:

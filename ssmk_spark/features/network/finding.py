@@ -20,7 +20,7 @@ from ssmk_spark.features.network.preprocessing import CONFIG_FILE, Preprocessing
 
 log = logging.getLogger(__name__)
 
-_EXPORT_VERSION = 2  # raise it when `export` would write another graph
+_EXPORT_VERSION = 3  # raise it when `export` would write another graph
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILES = ("config.json", CONFIG_FILE, "model*.safetensors", "model.safetensors.index.json")
 

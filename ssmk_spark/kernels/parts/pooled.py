@@ -14,7 +14,7 @@ from ssmk_spark.core.words import POOLED_ONE, Array, ImageWords
 from ssmk_spark.kernels.parts.base import Block, ClassSums, Images, Part, normalised_weights, row_times
 from ssmk_spark.kernels.shares import no_shares
 
-_USUAL_LENGTH = 1536  # of a pooled vector, for estimates
+_USUAL_LENGTH = 2304  # of a pooled vector, for estimates
 _ROWS_AT_ONCE = 512  # of vectors in float64
 
 
