@@ -8,6 +8,9 @@ import numpy as np
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.words import Array
 
+HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+"""2 ** 64 over the golden ratio: the high bits of a product with it depend on all bits of the other factor."""
+
 _LOOKUP_SPACE = 1 << 20  # keys from a larger range are numbered by sorting
 _LOOKUP_SPACE_PER_KEY = 64
 
@@ -110,3 +113,27 @@ def dense_ids(keys: Array, space: int) -> tuple[Array, int]:
     ids = np.empty(keys.size, np.intp)
     ids[order] = counted - 1
     return ids.reshape(keys.shape), int(counted[-1])
+
+
+def hashed_ids(keys: Array) -> tuple[Array, int]:
+    """Like `dense_ids` for (n,) int64 keys, in no particular order, and faster if the keys are far apart.
+
+    Each key writes its place to a slot of a hash table. The one that stays there gives its id to all that
+    equal it. The few that it has displaced are numbered afterwards.
+    """
+    slot_bits = len(keys).bit_length()
+    slots = (keys.view(np.uint64) * HASH_FACTOR >> np.uint64(64 - slot_bits)).view(np.int64)
+    places = np.arange(len(keys))
+    table = np.empty(1 << slot_bits, np.min_scalar_type(len(keys)))
+    table[slots] = places
+    stayed = table.take(slots).astype(np.intp)
+    leaders = np.flatnonzero(stayed == places)
+    id_at = np.empty(len(keys), np.intp)
+    id_at[leaders] = np.arange(len(leaders))
+    ids = id_at.take(stayed)
+    displaced = np.flatnonzero(keys.take(stayed) != keys)
+    if not len(displaced):
+        return ids, len(leaders)
+    later_ids, later = dense_ids(keys.take(displaced), int(keys.max()) + 1)
+    ids[displaced] = len(leaders) + later_ids
+    return ids, len(leaders) + later

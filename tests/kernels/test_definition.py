@@ -12,6 +12,7 @@ from ssmk_spark import InputError, ssmk_kernel
 from ssmk_spark.core import memory
 from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.core.words import WordGrid
+from ssmk_spark.kernels.ragged import hashed_ids
 from ssmk_spark.kernels.strings import costs, engine, index, lanes, prepared, scan, tiles
 from ssmk_spark.kernels.strings.costs import Method
 from ssmk_spark.kernels.strings.patterns import patterns
@@ -100,6 +101,30 @@ def test_the_index_with_several_panels(count, monkeypatch):
     grids, expected = [kinds[kind] for kind in chosen], defined_matrix(kinds, kinds)[np.ix_(chosen, chosen)]
     assert np.array_equal(ssmk_kernel(grids), expected)
     assert np.array_equal(ssmk_kernel(grids[-1030:], grids), expected[-1030:])
+
+
+@pytest.mark.parametrize("power", [1, 0.35])
+def test_the_index_with_an_anchor_that_a_few_images_lack(power, monkeypatch):
+    force(monkeypatch, Method.INDEX)
+    monkeypatch.setattr(engine, "_BATCH_STRINGS", 1)
+    rng = np.random.default_rng(9)
+    grids = [rng.geometric(0.6, (side, side)) for side in [4, 5, 6, 12] * 5]
+    grids[0], grids[7], grids[-1] = np.full((3, 3), 2), np.full((3, 3), 3), np.full((3, 3), 3)
+    strings = [helpers.spatial_strings(grid, 4) for grid in grids]
+    terms = [[helpers.defined_terms(first, second) for second in strings] for first in strings]
+    expected = [[sum(t if power == 1 else round(t**power * UNIT) for t in pair) for pair in row] for row in terms]
+    table, settings = table_of(grids), KernelSettings(power=power)
+    for count, rows in ((20, table), (16, table_of(grids[:16]))):
+        assert engine.string_kernel([(rows, table)], (count, 20), settings)[0].tolist() == expected[:count]
+
+
+@pytest.mark.parametrize("count", [1, 255, 256, 5000])
+def test_hashed_ids_number_equal_keys_alike(count):
+    rng = np.random.default_rng(count)
+    keys = rng.choice(rng.integers(1 << 45, size=count), count)
+    ids, distinct = hashed_ids(keys)
+    assert set(ids.tolist()) == set(range(distinct))
+    assert len(set(zip(keys.tolist(), ids.tolist(), strict=True))) == len(set(keys.tolist())) == distinct
 
 
 def test_sums_past_int32():

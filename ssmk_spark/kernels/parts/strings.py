@@ -17,8 +17,10 @@ from ssmk_spark.kernels.strings.prepared import PreparedStrings
 from ssmk_spark.kernels.strings.table import Layout, Strings
 from ssmk_spark.kernels.strings.totals import powered
 
-_BYTES_A_NEIGHBOUR = 2
-_RUN_BYTES_A_STRING = 5  # its part of the anchor, image and length of its run
+# What a prepared string takes. With few words its anchor has lanes; with many it shares its run with fewer strings.
+_TAIL_BYTES_A_NEIGHBOUR = 2
+_LANE_BYTES_A_NEIGHBOUR = 1
+_OTHER_BYTES_A_STRING = 3
 
 
 class StringPart(AnchorSumPart):
@@ -88,7 +90,8 @@ class StringPart(AnchorSumPart):
 
     def prepared_bytes(self, images: int, points: int, channels: int) -> int:
         strings = points * (channels if self.channel is None else 1) * len(self.layout.pyramid)
-        return strings * (_BYTES_A_NEIGHBOUR * self.layout.neighbors + _RUN_BYTES_A_STRING)
+        per_neighbour = _TAIL_BYTES_A_NEIGHBOUR + _LANE_BYTES_A_NEIGHBOUR
+        return strings * (per_neighbour * self.layout.neighbors + _OTHER_BYTES_A_STRING)
 
 
 @dataclass(frozen=True)

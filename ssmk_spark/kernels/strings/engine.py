@@ -30,7 +30,7 @@ from ssmk_spark.kernels.strings.tiles import Tile, tiles
 from ssmk_spark.kernels.strings.totals import Terms, Totals, powered
 
 _BATCH_STRINGS = 24_000  # small anchors share an index, to spread the cost of each numpy call
-_NEARLY_ALL = 0.85
+_NEARLY_ALL = 0.85  # the share of the images above which empty runs for the rest cost less than they save
 
 
 def self_sums(strings: Strings, images: int, power: float) -> Array:

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from ssmk_spark.core.words import Array
-from ssmk_spark.kernels.ragged import dense_ids, one_of_each
+from ssmk_spark.kernels.ragged import dense_ids, hashed_ids, one_of_each
 from ssmk_spark.kernels.strings.patterns import Positions
 from ssmk_spark.kernels.strings.table import Strings
 
@@ -74,13 +74,14 @@ def _number_subsets(anchors: Array, tails: Array) -> tuple[dict[Positions, Array
     keys: dict[Positions, Array] = {(): anchors}
     counts = {0: int(anchors.max()) + 1}
     for size in range(1, LENGTH):
-        pairs = np.empty((len(SUBSETS[size]), len(tails)), np.intp)
+        pairs = np.empty((len(SUBSETS[size]), len(tails)), np.int64)
         for row, subset in zip(pairs, SUBSETS[size], strict=True):
             np.multiply(keys[subset[:-1]], base, out=row)
             row += symbols[subset[-1]]
         counts[size] = counts[size - 1] * base
         if counts[size] > len(tails):  # with few words the pairs are small enough as they are
-            pairs, counts[size] = dense_ids(pairs, counts[size])
+            ids, counts[size] = hashed_ids(pairs.ravel())
+            pairs = ids.reshape(pairs.shape)
         keys.update(zip(SUBSETS[size], pairs, strict=True))
     keys[SUBSETS[LENGTH][0]], counts[LENGTH] = np.arange(len(tails)), len(tails)
     del keys[()], counts[0]

@@ -20,14 +20,13 @@ import numpy as np
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array, ImageWords, WordGrid
-from ssmk_spark.kernels.ragged import first_of_each, joined, ranges, stable_order
+from ssmk_spark.kernels.ragged import HASH_FACTOR, first_of_each, joined, ranges, stable_order
 
 OFF_GRID = 0
 """The symbol of a neighbour beyond the edge. A word's symbol is the word plus one."""
 
 _RING = [(-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1)]  # clockwise from up
 _READING_ORDER = {0: [], 4: [0, 6, 2, 4], 8: [7, 0, 1, 6, 2, 5, 4, 3]}
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2 ** 64 over the golden ratio
 _HASH_BITS = 18
 
 
@@ -187,7 +186,7 @@ def tail_hashes(tails: Array) -> Array:
     hashes = np.zeros(len(tails), np.uint64)
     for four_symbols in tails.view(np.uint64).T:
         hashes ^= four_symbols
-        hashes *= _HASH_FACTOR
+        hashes *= HASH_FACTOR
     return hashes
 
 
