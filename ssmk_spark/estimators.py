@@ -209,7 +209,7 @@ class WordGridTransformer(TransformerMixin, _Estimator):
 
 
 def _plain(grid: WordGrid, *more: WordGrid) -> bool:
-    return not more and grid.centres is None and grid.turns is None and grid.places is None
+    return not more and all(extra is None for extra in (grid.centres, grid.turns, grid.places, grid.pooled))
 
 
 class SSMKTransformer(TransformerMixin, _Estimator):

@@ -19,15 +19,15 @@ def score(model: str, images: str, out: str, **shared: Any) -> Summary:
     """Check a stored model on labelled images."""
     from ssmk_spark.cli.asking import open_question
     from ssmk_spark.cli.batch import Batch, counted, settings_used, written
-    from ssmk_spark.cli.figures import score_lines
+    from ssmk_spark.cli.figures import near_copy_lines, score_lines
     from ssmk_spark.files.location import Location
     from ssmk_spark.files.tables import table_bytes
     from ssmk_spark.model.model import Model
     from ssmk_spark.pipeline import scoring
-    from ssmk_spark.pipeline.answers import answer, is_small
+    from ssmk_spark.pipeline.answers import is_small
     from ssmk_spark.pipeline.inputs import open_input
     from ssmk_spark.pipeline.labels import no_labels
-    from ssmk_spark.pipeline.usable import report_skipped
+    from ssmk_spark.pipeline.questions import Labels
     from ssmk_spark.report.scores import render_score
     from ssmk_spark.store.layout import Store
     from ssmk_spark.store.manifests import ScoreManifest
@@ -35,21 +35,17 @@ def score(model: str, images: str, out: str, **shared: Any) -> Summary:
     from ssmk_spark.store.records import json_bytes
 
     batch, target = Batch(**shared), Location.parse(out)
-    question = open_question(scoring.LabelsToScore, 1, model, batch)
+    question = open_question(Labels, 1, model, batch)
     settings, references = question.manifest.settings, question.targets()
     source = open_input(images, settings.input)
     if source.images and not any(item.label for item in source.images):
         raise no_labels(source.location)
     results = Results.of(ScoreManifest, SKIPPED, "metrics.json", "report.html", "predictions.csv")
     with batch.run(results, settings, target, is_small(question, references, source.likely_size)) as run:
-        answered = answer(run, question, references, source)
-        if not answered.items:
-            report_skipped(run, 0, answered.tally, source)
         opened = Model.open(Store(question.folder), question.manifest)
-        scored = scoring.score(opened, answered, source.location)
-        report_skipped(run, len(scored.items), scored.tally, source)
+        scored = scoring.score(run, question, opened, source)
         metrics = scoring.score_metrics(opened, scored)
-        notes = _caveats(metrics)
+        notes = _caveats(metrics) + near_copy_lines(settings, metrics["near_copies"], "together")
         with run.stage("Write report", "files", 3):
             run.output.write("predictions.csv", table_bytes(scoring.score_table(scored), "predictions.csv"))
             run.output.write(

@@ -94,7 +94,7 @@ class DescriptorSettings(Section):
     colour_words: int = Field(default=0, ge=0, le=65_535)
     """Above 0, add a channel of this many words for the Lab colours around each point."""
     string_words: int = Field(default=0, ge=0, le=65_535)
-    """Above 0, add a last channel of this many words for the middle bin size. Strings pay with few words."""
+    """Above 0, add a channel, after colour, of this many words for the middle bin size. Strings pay with few."""
     network: str | None = None
     """A hub name, a model folder or an ONNX file. Its words and its pooled vector make a channel after all others."""
     network_words: int = Field(default=400, ge=1, le=65_535)

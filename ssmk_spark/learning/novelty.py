@@ -39,7 +39,15 @@ _EXTREME_WEIGHT = 3
 
 def profiles_of(images: Sequence[ImageWords]) -> Array:
     """(images, 4 * channels)."""
-    return np.array([[number for grid in image for number in _variety(grid.words)] for image in images])
+    return np.array([_profile(image) for image in images])
+
+
+def _profile(image: ImageWords) -> list[float]:
+    """A network's words are left out: they fit the vocabulary's own images so closely that all new ones look strange.
+
+    With the network alone every image has the same profile, and only the winner's weakness counts.
+    """
+    return [number for grid in image if grid.pooled is None for number in _variety(grid.words)] or [0.0]
 
 
 def _variety(words: Array) -> list[float]:

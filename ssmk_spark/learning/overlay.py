@@ -77,15 +77,15 @@ class WordMap:
 
     def __init__(self, image: ImageWords) -> None:
         # A network's grid is its own, even where its shape happens to be the same.
-        grids = [grid for grid in image if grid.pooled is None] or image
+        grids = [grid for grid in image if grid.pooled is None]
         channels = [grid.words for grid in grids if grid.words.shape == image[0].words.shape]
         self.words: Array = np.stack([words[_RIM:-_RIM, _RIM:-_RIM] for words in channels], axis=-1)
         self.size: Array = np.array([self.words.shape[1], self.words.shape[0]])
 
     @staticmethod
     def can_hold(image: ImageWords) -> bool:
-        """Scattered points and tiny grids cannot be laid over each other."""
-        return image[0].words.ndim == 2 and min(image[0].words.shape) >= _LEAST_SIDE
+        """Scattered points and tiny grids cannot be laid over each other. A network's words agree on any like pose."""
+        return image[0].pooled is None and image[0].words.ndim == 2 and min(image[0].words.shape) >= _LEAST_SIDE
 
     @cached_property
     def keypoints(self) -> Keypoints:

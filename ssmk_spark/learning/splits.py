@@ -12,6 +12,8 @@ from ssmk_spark.core.words import Array
 
 _CROWDING = 1.5
 """Images bound to the training side may fill a class's share this many times."""
+_MOST_FIXED = 0.75
+"""Over all classes they may be this much of the training side, or the splits would hardly differ."""
 
 
 @dataclass(frozen=True)
@@ -112,12 +114,14 @@ def _deal(labels: Array, groups: Array, order: Array, shares: Array, dealt_first
 
 
 def crowds_out(labels: Array, groups: Array, always_train: Array, train_per_class: int | None) -> bool:
-    """Whether these images' leakage groups leave a class nothing to test on, or far exceed its training share."""
+    """Whether these images' leakage groups leave a class nothing to test on, far exceed its training share, or leave
+    the splits little to choose."""
     shares = _training_shares(labels, train_per_class)
     bound = np.isin(groups, groups[np.asarray(always_train, np.int64)])
     bound_images = np.bincount(labels[bound], minlength=len(shares))
     bound_groups = _groups_per_class(labels[bound], groups[bound], len(shares))
-    return bool(_crowded(bound_images, bound_groups, _groups_per_class(labels, groups, len(shares)), shares).any())
+    crowded = _crowded(bound_images, bound_groups, _groups_per_class(labels, groups, len(shares)), shares)
+    return bool(crowded.any() or bound_images[bound_groups > 1].sum() > _MOST_FIXED * shares.sum())
 
 
 def _crowded(bound_images: Array, bound_groups: Array, all_groups: Array, shares: Array) -> Array:

@@ -157,7 +157,7 @@ def _with_stored_blocks(run: Run, grids: Collection, targets: Collection) -> tup
     return tasks, others
 
 
-def _answer_all_grids(run: Run, question: Question, targets: Collection, grids: Collection, tally: Tally) -> Answered:
+def answer_grids(run: Run, question: Question, targets: Collection, grids: Collection, tally: Tally) -> Answered:
     parts = _earlier_answers(run, question)
     done = {digest for part in parts for digest in part.digests}
     distinct = {item.digest: index for index, item in enumerate(grids.items)}
@@ -184,7 +184,7 @@ def answer(run: Run, question: Question, targets: Collection, source: Input) -> 
     dataset = source.dataset(run, None)
     assert dataset.grids is not None
     check_same_words(dataset.grids, targets, (source.location, f"the model {question.folder}"))
-    return _answer_all_grids(run, question, targets, dataset.grids, dataset.tally)
+    return answer_grids(run, question, targets, dataset.grids, dataset.tally)
 
 
 def is_small(question: Question, targets: Collection, images: int) -> bool:

@@ -109,9 +109,16 @@ def _near_copies(plan: Plan, outcome: Outcome) -> dict[str, Any] | None:
     facts: dict[str, Any] = asdict(CopyCounts.of(plan.dataset.items, plan.links))
     if plan.given:
         groups = copy_groups(plan.dataset.items, plan.links)
-        fresh = ~np.isin(groups[outcome.split.test], groups[outcome.split.train])
-        truth, guesses = outcome.truth[fresh], outcome.svm[fresh]
-        facts["test_images_with_a_copy_in_training"] = int((~fresh).sum())
-        facts["accuracy_without_them"] = float(np.mean(truth == guesses)) if fresh.any() else None
-        facts["mean_class_accuracy_without_them"] = mean_class_accuracy(truth, guesses) if fresh.any() else None
+        leaked = np.isin(groups[outcome.split.test], groups[outcome.split.train])
+        facts |= leaks_of(leaked, outcome.truth, outcome.svm)
     return facts
+
+
+def leaks_of(leaked: Array, truth: Array, guesses: Array) -> dict[str, Any]:
+    """`leaked` marks the test images with a copy or near-copy in training."""
+    truth, guesses = truth[~leaked], guesses[~leaked]
+    return {
+        "test_images_with_a_copy_in_training": int(leaked.sum()),
+        "accuracy_without_them": float(np.mean(truth == guesses)) if len(truth) else None,
+        "mean_class_accuracy_without_them": mean_class_accuracy(truth, guesses) if len(truth) else None,
+    }

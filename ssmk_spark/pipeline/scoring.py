@@ -1,35 +1,33 @@
 """A stored model on newly labelled images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.errors import InputError
-from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.core.words import Array
 from ssmk_spark.model.model import Model
-from ssmk_spark.pipeline.answers import Answered
-from ssmk_spark.pipeline.labels import NO_LABEL, leakage_groups_of, no_labels, numbers_among
-from ssmk_spark.pipeline.metrics import Tested, baseline_of, confidence_of, result_of
-from ssmk_spark.pipeline.questions import Labels, Replies
+from ssmk_spark.model.predictor import takes_only_grids
+from ssmk_spark.pipeline.answers import answer_grids
+from ssmk_spark.pipeline.dataset import Dataset
+from ssmk_spark.pipeline.inputs import Input, check_same_words
+from ssmk_spark.pipeline.labels import leakage_groups_of, numbers_among
+from ssmk_spark.pipeline.metrics import Tested, baseline_of, confidence_of, leaks_of, result_of
+from ssmk_spark.pipeline.near_copies import CopyCounts, affords_whole_matrix, copy_groups, link_near_copies
+from ssmk_spark.pipeline.questions import Question
+from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.tally import Tally
+from ssmk_spark.pipeline.usable import on_usable_images
 from ssmk_spark.sources.base import Item
 from ssmk_spark.sources.reading import grid_digest
-
-
-class LabelsToScore(Labels):
-    """Also each image's words, as a digest: they tell a training image in whatever form it comes."""
-
-    command = "score"
-
-    @property
-    def takes_stored_blocks(self) -> bool:
-        return False
-
-    def of_words(self, images: Sequence[ImageWords]) -> Replies:
-        return super().of_words(images) | {"words": np.array([grid_digest(image) for image in images], "S32")}
+from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.folder import Folder
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.origins import Origin
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,7 @@ class Scored:
 
     classes: the model's, and then any that it never saw
     counted: which images the figures rest on: those that it was not trained on, unless there are none
+    links:   (pairs, 2), near-copies among the training images followed by these; None if they were not looked for
     """
 
     items: Sequence[Item]
@@ -49,52 +48,88 @@ class Scored:
     probability: Array | None
     novelty: Array | None
     trained_on: Array
+    links: Array | None
 
     @property
     def counted(self) -> Array:
         return self.trained_on if self.trained_on.all() else ~self.trained_on
 
 
-def score(model: Model, answered: Answered, where: object) -> Scored:
-    labelled = [index for index, item in enumerate(answered.items) if item.label]
-    if not labelled:
-        raise no_labels(where)
-    unlabelled = [(item.id, NO_LABEL) for item in answered.items if not item.label]
-    items = [answered.items[index] for index in labelled]
-    replies = {name: values[labelled] for name, values in answered.replies.items()}
-    classes = model.classes + sorted({str(item.label) for item in items} - set(model.classes))
-    if not any(item.label in model.classes for item in items):
-        raise InputError(
-            f"No label in {where} is a class of the model. It has {', '.join(model.classes[:5])}, "
-            f"and they have {', '.join(classes[len(model.classes) :][:5])}."
-        )
-    files = {item.digest for item in model.training.items}
-    words = {grid_digest(image).encode() for _, image in model.training.stream()}
+def score(run: Run, question: Question, model: Model, source: Input) -> Scored:
+    run.runner.expect(question.folder)
+    fitted, origin = model.predictor.fitted, None
+    if source.images is not None:
+        if fitted is None:
+            raise takes_only_grids()
+        origin = Origin(Folder(question.folder), fitted, model.settings, question.manifest.training)
+    dataset, grids = on_usable_images(run, source, origin, partial(_described, run, model, source))
+    check_same_words(grids, model.training, (source.location, f"the model {question.folder}"))
+    run.block_sources.append(Store(question.folder))
+    links = _links_with_training(run, model, grids)
+    replies = answer_grids(run, question, question.targets(), grids, dataset.tally).replies
+    classes = model.classes + _unseen_classes(model, grids.items)
     return Scored(
-        items=items,
-        tally=replace(answered.tally, skipped=sorted(answered.tally.skipped + unlabelled)),
+        items=grids.items,
+        tally=dataset.tally,
         classes=classes,
-        truth=numbers_among(classes, items),
+        truth=numbers_among(classes, grids.items),
         guesses=replies["classes"][:, 0],
         scores=replies["score"],
         probability=replies["probabilities"][:, 0] if "probabilities" in replies else None,
         novelty=replies.get("novelty"),
-        trained_on=np.array(
-            [item.digest in files or own in words for item, own in zip(items, replies["words"], strict=True)]
-        ),
+        trained_on=_trained_on(model, grids),
+        links=links,
     )
 
 
+def _unseen_classes(model: Model, items: Sequence[Item]) -> list[str]:
+    return sorted({str(item.label) for item in items} - set(model.classes))
+
+
+def _described(run: Run, model: Model, source: Input, dataset: Dataset) -> Collection:
+    if not any(item.label in model.classes for item in dataset.items):
+        raise InputError(
+            f"No label in {source.location} is a class of the model. It has {', '.join(model.classes[:5])}, "
+            f"and they have {', '.join(_unseen_classes(model, dataset.items)[:5])}."
+        )
+    everything = np.arange(len(dataset.items))
+    _, (grids,) = dataset.words(run, everything, everything)
+    return grids
+
+
+def _links_with_training(run: Run, model: Model, grids: Collection) -> Array | None:
+    both = model.training.followed_by(grids)
+    affordable = model.exact and affords_whole_matrix(run.settings, len(both))
+    return link_near_copies(run, both) if affordable and run.settings.evaluate.near_copies == "group" else None
+
+
+def _trained_on(model: Model, grids: Collection) -> Array:
+    """An image's words tell a training image in whatever form it comes."""
+    files = {item.digest for item in model.training.items}
+    words = {grid_digest(image) for _, image in model.training.stream()}
+    trained_on = np.array([item.digest in files for item in grids.items])
+    trained_on[[index for index, image in grids.stream() if grid_digest(image) in words]] = True
+    return trained_on
+
+
 def score_metrics(model: Model, scored: Scored) -> dict[str, Any]:
-    counted = scored.counted
+    counted, trained = scored.counted, len(model.training)
     truth, guesses = scored.truth[counted], scored.guesses[counted]
     _, images = np.unique([item.digest for item in scored.items], return_inverse=True)
-    svm = result_of([Tested(truth, guesses, images[counted], leakage_groups_of(scored.items)[counted])], scored.classes)
+    # Group names are those of one manifest, so the training images' are dropped.
+    both = [*(replace(item, group=None) for item in model.training.items), *scored.items]
+    groups = leakage_groups_of(both, scored.links)[trained:]
+    svm = result_of([Tested(truth, guesses, images[counted], groups[counted])], scored.classes)
     probability = None if scored.probability is None else scored.probability[counted]
     svm |= confidence_of(truth == guesses, probability, scored.scores[counted])
     svm["c"] = [model.predictor.svm.c]
     known = truth < len(model.classes)
     svm["accuracy_on_known_classes"] = float(np.mean(truth[known] == guesses[known])) if known.any() else None
+    near_copies = None
+    if scored.links is not None:
+        copies = copy_groups(both, scored.links)
+        leaked = np.isin(copies[trained:], copies[:trained])[counted]
+        near_copies = asdict(CopyCounts.of(both, scored.links)) | leaks_of(leaked, truth, guesses)
     return {
         "images": len(scored.items),
         "skipped": len(scored.tally.skipped),
@@ -103,7 +138,8 @@ def score_metrics(model: Model, scored: Scored) -> dict[str, Any]:
         "splits": 1,
         "method": "exact" if model.exact else "landmarks",
         "unseen_classes": scored.classes[len(model.classes) :],
-        "trained_on": [item.id for item, trained in zip(scored.items, scored.trained_on, strict=True) if trained],
+        "trained_on": [item.id for item, is_old in zip(scored.items, scored.trained_on, strict=True) if is_old],
+        "near_copies": near_copies,
         "baseline": baseline_of([truth], int(np.bincount(truth).argmax()), scored.classes),
         "results": {"svm": svm},
     }

@@ -90,6 +90,14 @@ class Collection:
         items = [self.items[index] for index in indices.tolist()]
         return Collection(items, [self.shards[index] for index in needed], shard, self.slot[indices])
 
+    def followed_by(self, other: "Collection") -> "Collection":
+        """The items of both. A shard that both hold is listed once."""
+        shards = {shard.key: shard for shard in (*other.shards, *self.shards)}
+        number = {key: index for index, key in enumerate(shards)}
+        renumbered = [np.array([number[shard.key] for shard in part.shards])[part.shard] for part in (self, other)]
+        items, slot = [*self.items, *other.items], np.concatenate([self.slot, other.slot])
+        return Collection(items, list(shards.values()), np.concatenate(renumbered), slot)
+
     def members(self) -> list[Array]:
         """The indices of each shard's items."""
         if not self.shards:

@@ -61,7 +61,13 @@ def resolve(
         descriptor_kind(settings.descriptor.name)  # refuses an unknown name
         return settings
     fixed = {key: value for key, value in made_with.flat().items() if key.startswith(fixed_keys)}
-    settings = (load_preset(preset) if preset else inherited(made_with)).updated({**fixed, **changes})
+    base = load_preset(preset) if preset else inherited(made_with)
+    if base.descriptor.network and not made_with.descriptor.network:
+        raise InputError(
+            f"The given grids, vocabulary or model were made without a network, and the preset {preset} has one. "
+            "Start again from the images."
+        )
+    settings = base.updated({**fixed, **changes})
     for key, value in settings.flat().items():
         if key in fixed and value != fixed[key]:
             raise InputError(

@@ -10,7 +10,7 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.sources.reading import digest_of
 from ssmk_spark.store.layout import Kind, Store
 from ssmk_spark.store.vocabularies import FittedVocabulary
-from tests.helpers import FAST, read_csv, read_json, sets, ssmk, stages, summary
+from tests.helpers import FAST, read_csv, read_json, sets, ssmk, stages, summary, write_bursts
 
 
 def subject(path):
@@ -28,6 +28,29 @@ def test_shots_of_one_subject_are_never_parted(bursts, tmp_path, changes):
     svm = read_json(tmp_path / "metrics.json")["results"]["svm"]
     assert svm["accuracy"] < 0.65
     assert svm["tested_images"] == 3 * svm["tested_groups"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shots", [2, 3, 4, 6])
+def test_splits_differ_whatever_the_length_of_the_bursts(tmp_path, shots):
+    photos = write_bursts(tmp_path / "photos", 12, shots, classes=["one", "two"])
+    ssmk("evaluate", photos, "--out", tmp_path / "out", *FAST)
+    rows = read_csv(tmp_path / "out" / "predictions.csv")
+    assert len({frozenset(row["path"] for row in rows if row["split"] == split) for split in "123"}) == 3
+
+
+def test_score_counts_near_copies_of_training_images_and_of_each_other(bursts, tmp_path):
+    def listing(name, files):
+        (tmp_path / name).write_text("\n".join(["path,label", *(f"{file},{file.parent.name}" for file in files)]))
+        return tmp_path / name
+
+    ssmk("train", listing("old.csv", bursts.glob("*/[0-5]_[01].jpg")), "--out", tmp_path / "model", *FAST)
+    new = listing("new.csv", [*bursts.glob("*/[0-5]_2.jpg"), *bursts.glob("*/[6-9]_*.jpg")])
+    assert "18 test images have one in training" in ssmk("score", tmp_path / "model", new, "--out", tmp_path / "out")
+    metrics = read_json(tmp_path / "out" / "metrics.json")
+    fresh = [row for row in read_csv(tmp_path / "out" / "predictions.csv") if row["path"][-7] in "6789"]
+    assert metrics["near_copies"]["accuracy_without_them"] == np.mean([row["svm"] == row["label"] for row in fresh])
+    assert (metrics["results"]["svm"]["tested_images"], metrics["results"]["svm"]["tested_groups"]) == (54, 30)
 
 
 def test_ignoring_them_recognises_the_subjects(bursts, tmp_path):

@@ -141,3 +141,15 @@ def test_estimators_outlive_their_files(images, network_file, monkeypatch):
 def test_the_other_commands(images, network_file, tmp_path, command, changes, says):
     out = [] if command == "plan" else ["--out", tmp_path / "out"]
     assert says in ssmk(command, images, *out, *network_options(network_file), *sets(changes))
+
+
+def test_a_preset_with_a_network_is_refused_on_words_without_one(grids, tmp_path):
+    assert "made without a network" in ssmk("train", grids, "--out", tmp_path, "--preset", "network", status=2)
+
+
+def test_the_network_alone_keeps_its_pooled_vector_and_gives_novelty(images, unseen, network_file):
+    files, settings = files_in(images), network_settings(network_file) | {"descriptor.name": "network"}
+    grids = WordGridTransformer("network", settings=settings).fit_transform(files[::4])
+    assert SSMKTransformer("network", settings=settings).fit_transform(grids).diagonal() == pytest.approx(1)
+    classifier = SSMKClassifier("network", settings=settings).fit(files, [file.parent.name for file in files])
+    assert 0.1 < np.median(classifier.model_.novelty(files_in(unseen))) < 0.9

@@ -105,3 +105,10 @@ def test_a_uri_is_refused_and_not_repeated():
 def test_the_preset_says_what_to_install(images, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "pip install '.[network]'" in ssmk("train", images, "--out", tmp_path, "--preset", "network", status=2)
+
+
+@pytest.mark.parametrize(("height", "width"), [(60, 100), (50, 70), (48, 96), (56, 56)])
+@pytest.mark.parametrize("leading", [0, 1, 5])
+def test_tokens_are_laid_out_as_the_patches_were_cut(height, width, leading):
+    rows, columns = height // 8, width // 8
+    assert Preprocessing(height=height, width=width).grid_of_tokens(rows * columns + leading) == (rows, columns)

@@ -1,5 +1,6 @@
 """From pixels to a network's input, as its `preprocessor_config.json` describes it."""
 
+import itertools
 import json
 import math
 from pathlib import Path
@@ -46,8 +47,10 @@ class Preprocessing(Section):
 
     def grid_of_tokens(self, tokens: int) -> tuple[int, int]:
         """The rows and columns of the most square patches that these tokens can be. Other tokens come before them."""
-        rows = math.isqrt(tokens * self.height // self.width)
-        return rows, rows * self.width // self.height
+        if self.height == self.width:
+            return math.isqrt(tokens), math.isqrt(tokens)
+        grids = ((self.height // patch, self.width // patch) for patch in itertools.count(1))
+        return next((rows, columns) for rows, columns in grids if rows * columns <= tokens)
 
     def apply(self, rgb: Array) -> Array:
         """(height, width, 3) uint8 of any size to (1, 3, self.height, self.width) float32."""
