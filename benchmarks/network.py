@@ -6,7 +6,6 @@ run unless others are named; `bits` takes as long again.
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,6 @@ from pathlib import Path
 from benchmarks.commands import probe, ssmk
 from benchmarks.pages import fill, machine, table
 from ssmk_spark.features.network.finding import find_network
-from ssmk_spark.features.network.libraries import WITHOUT_TELEMETRY
 from ssmk_spark.store.presets import load_preset
 
 NETWORKS = {"DINOv2-small": "facebook/dinov2-small", "ResNet-18": "microsoft/resnet-18"}
@@ -120,7 +118,6 @@ def main() -> None:
     parser.add_argument("--probe-python", default=sys.executable, help="a Python with the probe's libraries")
     parser.add_argument("--no-spark", action="store_true", help="time `evaluate` without Spark")
     arguments = parser.parse_args()
-    os.environ.update(WITHOUT_TELEMETRY)  # for the probe too
     with tempfile.TemporaryDirectory(prefix="ssmk-network-") as work:
         untimed = Bench(arguments.manifests, Path(work), ["--no-spark"])
         if "versus" in arguments.only:

@@ -97,6 +97,7 @@ def probe_accuracy(onnx_file: Path, listing: Path) -> float:
 
 
 def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before ONNX Runtime is imported, here or in a worker
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("manifest", type=Path, help="a CSV file with the columns path, label and split")
     parser.add_argument("--network", default="microsoft/resnet-18", help="a Hugging Face name or folder")

@@ -43,4 +43,6 @@ def near_copy_lines(settings: Settings, found: dict[str, Any] | None, kept: str)
             f". Without them the SVM's accuracy is {100 * found['accuracy_without_them']:.2f}%, "
             f"and its mean class accuracy {100 * found['mean_class_accuracy_without_them']:.2f}%"
         )
+    elif leaked:
+        line += ". That is all of them, so the figures say nothing of new subjects"
     return [line]
