@@ -2,7 +2,8 @@
 
 Over several splits an image is tested several times, and near-copies fail together, so neither is new evidence. Each
 image therefore has a weight of 1 in all, and an interval is Wilson's for the *effective* number of leakage groups:
-(sum of their weights) ** 2 / (sum of their squared weights).
+(sum of their weights) ** 2 / (sum of their squared weights). The weights give only an interval's width. A share itself
+counts every test, as the confusion matrix does.
 """
 
 import math
@@ -50,16 +51,17 @@ def wilson_interval(share: float, trials: float) -> tuple[float, float]:
     centre = share + _Z**2 / (2 * trials)
     reach = _Z * math.sqrt(max(share * (1 - share), 0) / trials + _Z**2 / (4 * trials**2))
     scale = 1 + _Z**2 / trials
-    return max(0.0, (centre - reach) / scale), min(1.0, (centre + reach) / scale)
+    # At a share of 0 or 1, rounding could put an end on the wrong side of it.
+    return float(np.clip((centre - reach) / scale, 0, share)), float(np.clip((centre + reach) / scale, share, 1))
 
 
 def class_scores(verdicts: Verdicts, classes: int) -> list[ClassScore]:
-    weights, right = verdicts.weights, verdicts.truth == verdicts.guesses
+    right = verdicts.truth == verdicts.guesses
 
     def share_right(chosen: Array) -> tuple[float | None, tuple[float, float] | None]:
         if not len(chosen):
             return None, None
-        share = float(np.average(right[chosen], weights=weights[chosen]))
+        share = float(right[chosen].mean())
         return share, wilson_interval(share, verdicts.effective_groups(chosen))
 
     scores = []

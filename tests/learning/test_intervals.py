@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from ssmk_spark.learning.intervals import Verdicts, class_scores, mean_class_interval, wilson_interval
-from ssmk_spark.learning.scores import calibration_error, review_curve
+from ssmk_spark.learning.scores import calibration_error, review_curve, summarise
 
 
 @pytest.mark.parametrize(("right", "trials"), [(0, 5), (7, 14), (14, 14), (90, 100)])
@@ -35,3 +35,17 @@ def test_review_and_calibration():
         {"reviewed": 0.5, "threshold": 0.95, "accuracy": 1},
     ]
     assert calibration_error(right, probability) == pytest.approx((0.35 + 0.45 + 0.1) / 4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_recall_and_precision_are_the_confusion_matrixs_and_lie_in_their_intervals(seed):
+    rng = np.random.default_rng(seed)
+    image = rng.integers(0, 30, 100)  # some are tested more often than others
+    truth = image % 3
+    guesses = np.where((truth == 0) | (rng.random(100) < 0.6), truth, 3 - truth)
+    confusion = np.array(summarise([(truth, guesses)], 3)["confusion"])
+    for label, score in enumerate(class_scores(Verdicts(truth, guesses, image, image // 6), 3)):
+        assert score.recall == confusion[label, label] / confusion[label].sum()
+        assert score.precision == confusion[label, label] / confusion[:, label].sum()
+        assert score.recall_interval[0] <= score.recall <= score.recall_interval[1]
+        assert score.precision_interval[0] <= score.precision <= score.precision_interval[1]
