@@ -22,9 +22,12 @@ def score_lines(metrics: dict[str, Any]) -> list[str]:
         f"Always naming {baseline['class']} would score {100 * baseline['accuracy']:.2f}% "
         f"and {100 * baseline['mean_class_accuracy']:.2f}%"
     )
-    groups = f" in {svm['tested_groups']:,} groups" if svm["tested_groups"] < svm["tested_images"] else ""
+    groups = ""
+    if svm["tested_groups"] < svm["tested_images"]:
+        groups = f" in {svm['tested_groups']:,} group{'s' * (svm['tested_groups'] > 1)}"
     splits = f", over {metrics['splits']} splits" if metrics["splits"] > 1 else ""
-    lines.append(f"The 95% intervals rest on {svm['tested_images']:,} distinct test images{groups}{splits}")
+    images = "1 test image" if svm["tested_images"] == 1 else f"{svm['tested_images']:,} distinct test images"
+    lines.append(f"The 95% intervals rest on {images}{groups}{splits}")
     return lines
 
 
@@ -37,7 +40,7 @@ def near_copy_lines(settings: Settings, found: dict[str, Any] | None, kept: str)
     leaked = found.get("test_images_with_a_copy_in_training")
     if leaked is None:
         return [f"Near-copies: {counts}" + (f", each kept {kept}" if counts.groups else "")]
-    line = f"Near-copies: {leaked:,} test images have one in training"
+    line = f"Near-copies: {leaked:,} test {'image has' if leaked == 1 else 'images have'} one in training"
     if leaked and found["accuracy_without_them"] is not None:
         line += (
             f". Without them the SVM's accuracy is {100 * found['accuracy_without_them']:.2f}%, "

@@ -51,8 +51,9 @@ def train(images: str, out: str, **shared: Any) -> Summary:
         and (changed := training.few_changes(earlier, model.training))
     ):
         lines.append(
-            f"Only {changed:,} images have changed since the last training here, but a new vocabulary meant describing "
-            f"all again. Next time add --vocabulary {target} to keep it, and with it the stored words and blocks."
+            f"Only {changed:,} {'image has' if changed == 1 else 'images have'} changed since the last training here, "
+            "but a new vocabulary meant describing all again. "
+            f"Next time add --vocabulary {target} to keep it, and with it the stored words and blocks."
         )
     if predictor.fitted is None:
         lines.append("It takes grids and not images, since these grids came without their vocabulary.")

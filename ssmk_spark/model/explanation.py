@@ -20,6 +20,7 @@ from ssmk_spark.sources.base import Item
 from ssmk_spark.store.collections import Collection
 
 SHOWN_MATCHES = 4
+_NAMED_CLASSES = 12
 _USUAL_IMAGES = 16  # enough to show what any image matches, such as borders
 
 
@@ -107,8 +108,11 @@ def explain(model: Model, item: Item, asked: str | None = None) -> Explanation:
 def _check_class(model: Model, label: str) -> None:
     if label not in model.classes:
         by_lower_case = {name.lower(): name for name in model.classes}
-        (nearest,) = difflib.get_close_matches(label.lower(), by_lower_case, n=1, cutoff=0)
-        raise InputError(f"The model has no class {label!r}. Did you mean {by_lower_case[nearest]!r}?")
+        if close := difflib.get_close_matches(label.lower(), by_lower_case, n=1):
+            raise InputError(f"The model has no class {label!r}. Did you mean {by_lower_case[close[0]]!r}?")
+        names = ", ".join(map(repr, model.classes[:_NAMED_CLASSES]))
+        more = " and others" if len(model.classes) > _NAMED_CLASSES else ""
+        raise InputError(f"The model has no class {label!r}. It has {names}{more}.")
 
 
 def _shares(kernel: Kernel, image: ImageWords, others: list[ImageWords], weights: Array) -> Array:

@@ -2,6 +2,7 @@
 
     the file's name
     the winner                its rival
+    title                     title
     [ the image ]             [ where each of the two gains on the other ]
                               [ scale ]
     [ match ] [ match ] [ match ] [ match ]
@@ -37,7 +38,7 @@ _PAGE_WIDTH, _MARGIN, _GAP = 11.0, 0.3, 0.25
 _IMAGE_HEIGHT, _MATCH_HEIGHT, _SCALE_HEIGHT, _TICKS_HEIGHT = 3.7, 1.9, 0.14, 0.24
 _THINNEST = 0.4  # an image that would be thinner is stretched
 _LINE_INCHES_A_POINT = 1.5 / 72
-_TEXT_HEIGHT = 3.55  # all that is not an image
+_TEXT_HEIGHT = 3.91  # all that is not an image
 
 _SHOWN_PIXELS = 640
 _MAP_CELLS = 96  # along an image's longer side
@@ -116,6 +117,8 @@ def draw_explanation(figure: Figure, explained: Explanation) -> None:
     left, right = page.split(2)
     _draw_verdict(left, "Label", explained.winner, WINNER_COLOUR)
     _draw_verdict(right, explained.rival_role, explained.rival, RIVAL_COLOUR)
+    _draw_title(left, "The image")
+    _draw_title(right, "Which places speak for which of the two classes")
     left.image(photo, _IMAGE_HEIGHT)
     if explained.novelty is not None:
         left.top -= _GAP / 4
@@ -146,6 +149,12 @@ def _draw_verdict(column: _Column, role: str, evidence: Evidence, colour: str) -
     column.line(f"{role}: {evidence.label}", size=14, colour=colour, weight="bold")
     chance = "" if evidence.probability is None else f"probability {evidence.probability:.2f}, "
     column.line(f"{chance}score {evidence.score:.2f}", size=10)
+
+
+def _draw_title(column: _Column, title: str) -> None:
+    """Sets a panel off from the verdict above it, which is not its heading."""
+    column.top -= _GAP / 2
+    column.line(title, size=11, weight="bold")
 
 
 def spread_out(places: Array, values: Array, shape: tuple[int, ...], least_blur: float) -> Array:

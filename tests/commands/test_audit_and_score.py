@@ -97,6 +97,15 @@ def test_figures_count_each_image_once(images, tmp_path):
     assert "deviation" not in ssmk("evaluate", images, "--out", tmp_path, *SMALL, "--set", "evaluate.splits=1")
 
 
+def test_one_image_is_spoken_of_in_the_singular(model, images, unseen, tmp_path):
+    (tmp_path / "one.csv").write_text(f"path,label\n{unseen / 'discs' / '00.png'},discs")
+    assert "rest on 1 test image\n" in ssmk("score", model, tmp_path / "one.csv", "--out", tmp_path / "scores")
+    folder = shutil.copytree(images, tmp_path / "photos")
+    ssmk("train", folder, "--out", tmp_path / "model", *SMALL)
+    write_images(folder, 1, seed=3, classes=["discs"], prefix="new")
+    assert "Only 1 image has changed" in ssmk("train", folder, "--out", tmp_path / "model", *SMALL)
+
+
 def test_every_batch_command_prints_json(images, grids, model, tmp_path):
     assert summary("grids", images, "--out", tmp_path / "g", *SMALL)["images"] == 36
     assert summary("gram", grids, "--out", tmp_path / "m")["shape"] == [36, 36]

@@ -109,6 +109,14 @@ def test_the_image_is_shown_plain_and_most_of_it_stays_clear(loaded, unseen):
     assert heat.colorbar is not None
 
 
+def test_the_map_stands_under_its_own_title_and_not_under_the_class_asked_about(loaded, unseen):
+    figure = drawn(explained_by(loaded, unseen / "strokes" / "00.png", "discs"))
+    panel = figure.axes[1].bbox
+    boxes = {text.get_text(): text.get_window_extent() for text in figure.texts}
+    above = [words for words, box in boxes.items() if box.y0 >= panel.y1 and box.x1 > panel.x0]
+    assert min(above, key=lambda words: boxes[words].y0) == "Which places speak for which of the two classes"
+
+
 def test_ordinary_names_are_shown_whole(loaded, unseen):
     explained = explained_by(loaded, unseen / "strokes" / "00.png")
     figure = drawn(renamed(explained, "line 2/MT_Blowhole/IMG_20240131_101500_exp6.jpg", "$scratched & dented$"))
@@ -153,6 +161,7 @@ def test_scattered_points_blank_images_and_training_images_that_are_gone(preset,
 def test_the_command_asks_why_not(model, unseen, tmp_path):
     arguments = ("explain", model, unseen / "strokes" / "00.png", "--out", tmp_path / "why.png")
     assert "no class 'Disks'. Did you mean 'discs'?" in ssmk(*arguments, "--label", "Disks", status=2)
+    assert "no class 'nope'. It has 'discs', 'squares', 'strokes'." in ssmk(*arguments, "--label", "nope", status=2)
     assert not (tmp_path / "why.png").exists()
     said = ssmk(*arguments, "--label", "discs")
     assert said.startswith("strokes: score")
