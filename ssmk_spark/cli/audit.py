@@ -38,17 +38,22 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
             run.output.write("report.html", render_audit(source.location.name, found, dataset.tally).encode())
         run.output.commit(AuditManifest(settings=settings))
     lines = [f"Near-copies: {found.counts}"]
-    if found.doubts:
+    if found.doubts or found.unjudged_classes:
         lines.append(f"Groups whose labels conflict: {len(found.conflicts):,}")
-        lines.append(f"Labels that are likely wrong: {len(found.doubtful):,}")
     else:
         lines.append("Labels were not checked, which takes two classes or more.")
+    if found.doubts:
+        lines.append(f"Labels that are likely wrong: {len(found.doubtful):,}")
+    lines += found.notes
     if found.moved_to_training:
         lines.append(f"In the table {found.moved_to_training:,} held-out images join their near-copies in training.")
     facts = {
         "near_copies": asdict(found.counts),
         "conflicting_groups": len(found.conflicts),
         "doubtful_labels": len(found.doubtful),
+        "held_out": asdict(found.held_out) | {"too_low": found.held_out.too_low} if found.held_out else None,
+        "unjudged_classes": found.unjudged_classes,
+        "only_close_copies": found.coarse,
         "moved_to_training": found.moved_to_training,
     }
     return (

@@ -11,7 +11,7 @@ from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.recipe import Recipe
-from ssmk_spark.learning.doubt import doubt_labels
+from ssmk_spark.learning.doubt import HeldOut, doubt_labels
 from ssmk_spark.learning.neighbours import unrelated_neighbours
 from ssmk_spark.learning.svm import fit_svm
 from ssmk_spark.pipeline.dataset import Dataset
@@ -29,24 +29,28 @@ SHOWN_DOUBTS = 48
 
 @dataclass(frozen=True)
 class Doubt:
-    """`likeliest` is the class that the other images suggest: the given one unless the doubt is above 0.5."""
+    """`suggestion` is another class, if the label is likely wrong."""
 
     doubt: float
-    likeliest: str
+    suggestion: str | None
 
 
 @dataclass(frozen=True)
 class Audit:
     """links:    (pairs, 2), the near-copies
     doubts:   by the index of each image that could be judged
-    nearest:  for the most doubtful ones, the indices of the images that are most like them
+    held_out: None if none could
+    nearest:  for the most doubtful ones with a suggestion, the indices of the images that are most like them
+    coarse:   the words are such that only very close copies are found
     """
 
     items: Sequence[Item]
     links: Array
     doubts: dict[int, Doubt]
+    held_out: HeldOut | None
     nearest: dict[int, list[int]]
     recipe: Recipe | None
+    coarse: bool
 
     @cached_property
     def counts(self) -> CopyCounts:
@@ -71,11 +75,38 @@ class Audit:
     @cached_property
     def doubtful(self) -> list[int]:
         """The images whose label is likely wrong, the most doubtful first."""
-        return sorted(filter(self.suggestion, self.doubts), key=lambda index: -self.doubts[index].doubt)
+        return _likely_wrong(self.doubts)
 
     def suggestion(self, index: int) -> str | None:
-        found = self.doubts.get(index)
-        return found.likeliest if found and found.likeliest != self.items[index].label else None
+        return self.doubts[index].suggestion if index in self.doubts else None
+
+    @cached_property
+    def unjudged_classes(self) -> list[str]:
+        """Those of which no image could be judged, if there are two classes or more."""
+        classes, judged = self.labels_of(range(len(self.items))), set(self.labels_of(list(self.doubts)))
+        return [name for name in classes if name not in judged] if len(classes) > 1 else []
+
+    @property
+    def notes(self) -> list[str]:
+        """What the findings rest on, for the summary and the report."""
+        notes = []
+        if held_out := self.held_out:
+            verdict = ": too low to judge labels. Most wrong ones are missed, and doubt mostly marks hard images."
+            notes.append(
+                f"Held-out accuracy {held_out.accuracy:.1%}, mean class accuracy {held_out.mean_class_accuracy:.1%}"
+                + (verdict if held_out.too_low else "")
+            )
+        if self.unjudged_classes:
+            notes.append(
+                f"Labels not checked: {', '.join(self.unjudged_classes)}. "
+                "That takes two groups or more of the class, and another class to learn from."
+            )
+        if self.coarse:
+            notes.append(
+                "A recipe with one channel or scattered points finds only very close copies. "
+                "Audit the images with the default preset to find the others."
+            )
+        return notes
 
     @cached_property
     def groups(self) -> Array:
@@ -103,25 +134,32 @@ def audit(run: Run, dataset: Dataset) -> Audit:
     fitted, (images,) = dataset.words(run, everything, everything)
     links = link_near_copies(run, images)
     groups = leakage_groups_of(images.items, links)
-    doubts = _doubts(run, images, groups)
-    shown = sorted(doubts, key=lambda index: -doubts[index].doubt)[:SHOWN_DOUBTS]
+    doubts, held_out = _doubts(run, images, groups)
+    shown = _likely_wrong(doubts)[:SHOWN_DOUBTS]
     rows = compute_blocks(run, images, images).matrix(images.take(shown), images, np.float64)
     nearest = unrelated_neighbours(rows, groups[shown], groups, SHOWN_NEIGHBOURS).tolist() if shown else []
+    recipe = fitted.vocabulary.recipe if fitted else None
     return Audit(
-        images.items,
-        links,
-        doubts,
-        dict(zip(shown, nearest, strict=True)),
-        fitted.vocabulary.recipe if fitted else None,
+        items=images.items,
+        links=links,
+        doubts=doubts,
+        held_out=held_out,
+        nearest=dict(zip(shown, nearest, strict=True)),
+        recipe=recipe,
+        coarse=images.channels == 1 or bool(recipe and recipe.scattered),
     )
 
 
-def _doubts(run: Run, images: Collection, groups: Array) -> dict[int, Doubt]:
+def _likely_wrong(doubts: dict[int, Doubt]) -> list[int]:
+    return sorted((index for index in doubts if doubts[index].suggestion), key=lambda index: -doubts[index].doubt)
+
+
+def _doubts(run: Run, images: Collection, groups: Array) -> tuple[dict[int, Doubt], HeldOut | None]:
     """Each labelled image is judged by an SVM that saw neither it nor its near-copies."""
     items = images.items
     labelled = [index for index, item in enumerate(items) if item.label]
     if len({items[index].label for index in labelled}) < 2:
-        return {}
+        return {}, None
     # Ordered by content, so that names and folders cannot change the folds.
     labelled.sort(key=lambda index: (items[index].digest, items[index].label))
     judged = images.take(labelled)
@@ -137,11 +175,13 @@ def _doubts(run: Run, images: Collection, groups: Array) -> dict[int, Doubt]:
             stage.reach,
             choosing_images=len(judged),
         )
-        found = doubt_labels(labels[fit.held_out], fit.held_out_values)
-    return {
-        labelled[place]: Doubt(float(doubt), classes[suggested])
-        for place, doubt, suggested in zip(fit.held_out.tolist(), found.doubt, found.suggested, strict=True)
-    }
+        given = labels[fit.held_out]
+        found = doubt_labels(given, fit.held_out_values)
+    doubts = {}
+    for row in np.flatnonzero(~np.isnan(found.doubt)).tolist():
+        suggestion = None if found.suggested[row] == given[row] else classes[found.suggested[row]]
+        doubts[labelled[fit.held_out[row]]] = Doubt(float(found.doubt[row]), suggestion)
+    return doubts, found.held_out
 
 
 def audit_table(found: Audit) -> pa.Table:

@@ -23,6 +23,7 @@ def messy(images, tmp_path_factory):
 def test_audit_finds_copies_conflicts_and_wrong_labels(messy, tmp_path):
     facts = summary("audit", messy, "--out", tmp_path, *FAST)
     assert (facts["near_copies"], facts["conflicting_groups"]) == ({"groups": 2, "images": 4, "largest": 2}, 1)
+    assert (facts["doubtful_labels"], facts["held_out"]["too_low"], facts["only_close_copies"]) == (2, False, False)
     rows = {str(Path(row["path"]).relative_to(messy)): row for row in read_csv(tmp_path / "audit.csv")}
     assert list(rows["discs/00.png"])[:5] == ["path", "label", "group", "suggested_label", "doubt"]
     assert {name: rows[name]["suggested_label"] for name in list(rows)[:2]} == {
@@ -44,6 +45,33 @@ def test_audit_without_labels_gives_the_groups(messy, tmp_path):
     rows = read_csv(tmp_path / "audit.csv")
     assert {Path(row["path"]).name for row in rows if row["group"]} == {"01.png", "again.jpg"}
     assert {row["doubt"] + row["label"] for row in rows} == {""}
+
+
+def test_audit_says_when_it_cannot_judge_labels(images, tmp_path):
+    rows = [f"{file},{'abcd'[int(file.stem) % 4]}" for file in images.glob("*/*")]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label", *rows]))
+    said = ssmk("audit", tmp_path / "list.csv", "--out", tmp_path, *SMALL)
+    assert "Labels that are likely wrong: 0\nHeld-out accuracy" in said
+    for note in ("too low to judge labels", "finds only very close copies"):
+        assert note in said
+        assert note in (tmp_path / "report.html").read_text()
+    assert all(row["doubt"] and not row["suggested_label"] for row in read_csv(tmp_path / "audit.csv"))
+
+
+@pytest.mark.parametrize(
+    ("grouped", "unjudged"),
+    [
+        ({"discs": "a"}, ["discs"]),
+        ({"discs": "a", "squares": "b", "strokes": "c"}, ["discs", "squares", "strokes"]),
+        ({"discs": "a", "squares": "a", "strokes": "a"}, ["discs", "squares", "strokes"]),
+    ],
+)
+def test_audit_gives_no_doubt_for_a_class_that_is_one_group(images, tmp_path, grouped, unjudged):
+    rows = [f"{file},{file.parent.name},{grouped.get(file.parent.name, '')}" for file in images.glob("*/0[0-4].png")]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *rows]))
+    said = ssmk("audit", tmp_path / "list.csv", "--out", tmp_path, *SMALL)
+    assert f"Labels not checked: {', '.join(unjudged)}." in said
+    assert all((row["doubt"] == "") == (row["label"] in unjudged) for row in read_csv(tmp_path / "audit.csv"))
 
 
 def test_audit_keeps_a_given_split_usable(messy, tmp_path):

@@ -40,7 +40,23 @@ def test_a_class_absent_from_its_fold_is_neither_learned_from_nor_doubted():
         Calibration.fit(labels, values).sharpness
     )
     doubts = doubt_labels(more_labels, more_values)
-    assert (doubts.doubt[-1], doubts.suggested[-1]) == (0, 3)
+    assert np.isnan(doubts.doubt[-1])
+    assert doubts.suggested[-1] == 3
+
+
+@pytest.mark.parametrize("classes", [2, 5, 20])
+def test_a_weak_models_mistakes_are_not_taken_for_wrong_labels(classes):
+    labels = np.arange(600) % classes
+    doubts = doubt_labels(labels, decision_values(np.random.default_rng(0), labels, classes, noise=4))
+    assert np.mean(doubts.doubt > 0.5) > 0.3
+    assert np.mean(doubts.suggested != labels) < 0.05
+
+
+def test_a_rare_class_that_is_never_named_keeps_its_labels():
+    labels = (np.arange(200) < 10).astype(int)
+    doubts = doubt_labels(labels, decision_values(np.random.default_rng(0), np.zeros_like(labels), 2))
+    assert doubts.doubt[:10].min() > 0.7
+    assert np.array_equal(doubts.suggested, labels)
 
 
 @pytest.mark.parametrize("classes", [2, 6])

@@ -69,7 +69,9 @@ def test_every_part_is_there_and_names_stay_text(browser, tmp_path):
 
 def test_thumbnails_enlarge_and_names_wrap_between_words(browser, tmp_path):
     images = write_images(tmp_path / "images", 6, classes=["surface_inclusion", "b", "c", "rolled_in_scale"])
-    ssmk("audit", images, "--out", tmp_path / "audit", *FAST)
+    mislabelled = write_images(tmp_path / "mislabelled", 12, classes=["surface_inclusion", "b", "rolled_in_scale"])
+    (mislabelled / "rolled_in_scale" / "00.png").rename(mislabelled / "surface_inclusion" / "wrong.png")
+    ssmk("audit", mislabelled, "--out", tmp_path / "audit", *FAST)
     ssmk("train", images, "--out", tmp_path / "model", *SMALL)
     others = write_images(tmp_path / "others", 6, seed=1, classes=["surface_inclusion", "b", "c", "rolled_in_scale"])
     ssmk("score", tmp_path / "model", others, "--out", tmp_path / "score")
