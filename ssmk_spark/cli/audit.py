@@ -20,14 +20,14 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
     from ssmk_spark.files.location import Location
     from ssmk_spark.files.tables import table_bytes
     from ssmk_spark.pipeline import audit as auditing
-    from ssmk_spark.pipeline.inputs import open_input
+    from ssmk_spark.pipeline.inputs import Images, open_input
     from ssmk_spark.pipeline.usable import on_usable_images
     from ssmk_spark.report.audit import render_audit
     from ssmk_spark.store.manifests import AuditManifest
     from ssmk_spark.store.output import SKIPPED, Results
 
     batch, target = Batch(**shared), Location.parse(out)
-    source = open_input(images, batch.choices.input)
+    source = open_input(images, batch.choices.input, group_twins=True)
     settings = source.settings(batch.choices)
     with batch.run(Results.of(AuditManifest, SKIPPED, "audit.csv", "report.html"), settings, target) as run:
         dataset, found = on_usable_images(
@@ -38,6 +38,12 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
             run.output.write("report.html", render_audit(source.location.name, found, dataset.tally).encode())
         run.output.commit(AuditManifest(settings=settings))
     lines = [f"Near-copies: {found.counts}"]
+    twins = source.source.twins if isinstance(source, Images) else None
+    if twins:
+        lines.append(
+            f"Most images have a twin by name, such as {twins.photo} and {twins.mask}, and each set is one group. "
+            f"If they are masks, leave them out with {twins.option}."
+        )
     if found.doubts or found.unjudged_classes:
         lines.append(f"Groups whose labels conflict: {len(found.conflicts):,}")
     else:
@@ -49,6 +55,7 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
         lines.append(f"In the table {found.moved_to_training:,} held-out images join their near-copies in training.")
     facts = {
         "near_copies": asdict(found.counts),
+        "twin_patterns": twins.patterns if twins else [],
         "conflicting_groups": len(found.conflicts),
         "doubtful_labels": len(found.doubtful),
         "held_out": asdict(found.held_out) | {"too_low": found.held_out.too_low} if found.held_out else None,

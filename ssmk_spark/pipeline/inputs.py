@@ -260,6 +260,7 @@ def open_input(
     selection: InputSettings,
     wanted: Literal["images", "grids", "either"] = "either",
     labelled: bool = True,
+    group_twins: bool = False,
 ) -> Input:
     """A folder of images stays one after grids were written into it; `wanted` can ask for those grids."""
     location = Location.parse(path)
@@ -274,7 +275,7 @@ def open_input(
     found: Input
     if folder:
         found = StoredGrids(folder, Selection(selection, labelled))
-    elif isinstance(source := open_source(location, selection, labelled), ImageSource):
+    elif isinstance(source := open_source(location, selection, labelled, group_twins), ImageSource):
         found = Images(source, usual)
     else:
         assert isinstance(source, GridSource)

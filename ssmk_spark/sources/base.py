@@ -8,9 +8,10 @@ from ssmk_spark.core.words import ImageWords
 from ssmk_spark.files.location import Location
 from ssmk_spark.sources.items import Item, check_spelling
 from ssmk_spark.sources.layout import label_by_folders
-from ssmk_spark.sources.masks import refuse_masks
+from ssmk_spark.sources.masks import Suspects, refuse_masks, suspects_among
 from ssmk_spark.sources.readers import Reader, reader_at
 from ssmk_spark.sources.selection import Selection
+from ssmk_spark.sources.twins import with_twins_grouped
 
 __all__ = ["GridRow", "GridSource", "ImageSource", "Item", "Reader", "Source", "reader_at"]
 
@@ -28,19 +29,23 @@ class Source(ABC):
 
 
 class ImageSource(Source):
-    """Images, each with a reader. With `in_folders`, the ids are paths whose folders give labels and splits."""
+    """Images, each with a reader. With `in_folders`, the ids are paths whose folders give labels and splits.
+
+    `twins` tells of those that were let through as groups.
+    """
 
     def __init__(self, location: Location, items: list[Item], in_folders: bool = False) -> None:
         super().__init__(location)
         self.items = items
         self.in_folders = in_folders
+        self.twins: Suspects | None = None
 
     def select(self, selection: Selection) -> None:
         images = [item for item in self.items if item.expected] or self.items
         selection.check([item.id for item in images], self.location)
         items = [item for item in self.items if not selection.excludes(item.id)]
-        if self.in_folders and selection.labelled:
-            refuse_masks(items, selection, self.location)
+        if self.in_folders and selection.labelled and (twins := refuse_masks(items, selection, self.location)):
+            items, self.twins = with_twins_grouped(items, twins), suspects_among(twins)
         if self.in_folders:
             items = label_by_folders(items, selection, self.location)
         else:

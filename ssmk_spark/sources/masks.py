@@ -5,11 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ssmk_spark.core.errors import InputError
+import numpy as np
+
+from ssmk_spark.core.arithmetic import ceil_div
+from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.features.decoding import decode
 from ssmk_spark.files.location import Location
 from ssmk_spark.sources.items import Item
+from ssmk_spark.sources.reading import read_item
 from ssmk_spark.sources.selection import Selection
-from ssmk_spark.sources.twins import Twins, twins_by_ending
+from ssmk_spark.sources.twins import Twins, iter_twins
 
 _MASK_WORD = r"(masks?|seg|segmentations?|gt|ground[ _-]?truths?|labels?|annotations?|trimaps?)"
 _MASK_FOLDER = re.compile(rf"{_MASK_WORD}|segmentation(class|object)", re.IGNORECASE)
@@ -20,6 +25,8 @@ _MASK_ENDING = re.compile(rf"(?P<word>[ _.-]{_MASK_WORD})(?P<number>[ _-]?\d+)?$
 _MASK_BEGINNING = re.compile(rf"{_MASK_WORD}[ _.-]", re.IGNORECASE)
 _PHOTO_WORD = re.compile(r"^(image|img)[ _.-]|[ _.-](image|img|sat)$", re.IGNORECASE)
 _LOSSY_SUFFIXES = (".jpg", ".jpeg")
+_VIEWED_IMAGES, _VIEWED_SIDE = 8, 512
+_FLAT_LEVELS, _FLAT_SHARE = 12, 0.85
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +38,64 @@ class _Picture:
     mask_glob: str
 
 
-def refuse_masks(items: Sequence[Item], selection: Selection, where: Location) -> None:
-    """Stop if most images have a twin: one of the same name, but for a word such as `mask` or a constant ending."""
+@dataclass(frozen=True)
+class Suspects:
+    """The ids of one pair of twins, and the globs that leave out the likelier mask of every pair."""
+
+    photo: str
+    mask: str
+    patterns: Sequence[str]
+
+    @property
+    def option(self) -> str:
+        quoted = ", ".join(f'"{pattern}"' for pattern in self.patterns)
+        setting = self.patterns[0] if len(self.patterns) == 1 else f"[{quoted}]"
+        return f"--set 'input.exclude={setting}'"
+
+
+def refuse_masks(items: Sequence[Item], selection: Selection, where: Location) -> list[Twins]:
+    """Stop if most images have a twin: one of the same name, but for a word such as `mask` or a constant ending.
+
+    Under `selection.group_twins`, those that show no sign of being masks are returned instead.
+    """
     images = [item for item in items if item.expected]
     _refuse_named_masks(images, where)
-    if twins := twins_by_ending(images, selection):
-        photo, mask = _photo_and_mask(twins)
-        raise _twins_error(twins.stem + photo, twins.stem + mask, [f"*{mask}"], where)
+    passed = []
+    for twins in iter_twins(images, selection):
+        if not selection.group_twins or _may_be_masks(twins):
+            raise _twins_error(suspects_among([twins]), where)
+        passed.append(twins)
+    return passed
+
+
+def suspects_among(found: Sequence[Twins]) -> Suspects:
+    photo, mask = (found[0].by_ending[ending][0].id for ending in _photo_and_mask(found[0]))
+    endings = {_photo_and_mask(twins)[1] for twins in found}
+    # `_b.png` and `b.png` name the same images.
+    longest = [one for one in endings if not any(other.endswith(one) for other in endings - {one})]
+    return Suspects(photo, mask, [f"*{ending}" for ending in sorted(longest)])
+
+
+def _may_be_masks(twins: Twins) -> bool:
+    """Whether one ending says so, the two differ in format, or one's images are mostly flat."""
+    if any(re.search(_MASK_WORD, ending, re.IGNORECASE) for ending in twins.by_ending):
+        return True
+    if len({ending.rpartition(".")[2].lower() for ending in twins.by_ending}) > 1:
+        return True
+    samples = (images[:: ceil_div(len(images), _VIEWED_IMAGES)] for images in twins.by_ending.values())
+    return any(2 * sum(map(_is_flat, sample)) > len(sample) for sample in samples)
+
+
+def _is_flat(item: Item) -> bool:
+    """Whether a few grey levels fill nearly all of an image, as they do in a mask, even one saved as JPEG."""
+    content = read_item(item)
+    if isinstance(content, UnreadableImageError):
+        return False
+    try:
+        grey = decode(content, _VIEWED_SIDE).grey
+    except UnreadableImageError:
+        return False
+    return bool(np.sort(np.bincount(grey.ravel()))[-_FLAT_LEVELS:].sum() > _FLAT_SHARE * grey.size)
 
 
 def _photo_and_mask(twins: Twins) -> list[str]:
@@ -46,7 +104,7 @@ def _photo_and_mask(twins: Twins) -> list[str]:
     def mask_signs(ending: str) -> tuple[bool, bool, tuple[bool, bool, int], int]:
         named = re.search(_MASK_WORD, ending, re.IGNORECASE) is not None
         extends_other = all(map(ending.endswith, twins.by_ending))
-        picture = _Picture(twins.by_ending[ending], "." + ending.rpartition(".")[2], "")
+        picture = _Picture(twins.by_ending[ending][0], "." + ending.rpartition(".")[2], "")
         return extends_other, named, _photo_first(picture), len(ending)
 
     return sorted(twins.by_ending, key=mask_signs)
@@ -59,14 +117,13 @@ def _refuse_named_masks(images: Sequence[Item], where: Location) -> None:
         return
     globs = Counter(mask.mask_glob or f"*{mask.suffix}" for family in twins for mask in _masks_in(family))
     patterns = [pattern for pattern, _ in globs.most_common()]
-    raise _twins_error(twins[0][0].item.id, _masks_in(twins[0])[0].item.id, patterns, where)
+    raise _twins_error(Suspects(twins[0][0].item.id, _masks_in(twins[0])[0].item.id, patterns), where)
 
 
-def _twins_error(photo: str, mask: str, patterns: Sequence[str], where: Location) -> InputError:
-    setting = patterns[0] if len(patterns) == 1 else "[" + ", ".join(f'"{pattern}"' for pattern in patterns) + "]"
+def _twins_error(suspects: Suspects, where: Location) -> InputError:
     return InputError(
-        f"Most images in {where} have a twin, such as {photo} and {mask}. "
-        f"Masks or copies would be learned and scored as photos. Leave them out with --set 'input.exclude={setting}', "
+        f"Most images in {where} have a twin, such as {suspects.photo} and {suspects.mask}. "
+        f"Masks or copies would be learned and scored as photos. Leave them out with {suspects.option}, "
         "or list the images in a manifest if all of them are meant."
     )
 

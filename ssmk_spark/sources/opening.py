@@ -13,7 +13,9 @@ from ssmk_spark.sources.candidate import Candidate
 from ssmk_spark.sources.selection import Selection
 
 
-def open_source(path: PathLike | Location, settings: InputSettings, labelled: bool = True) -> Source:
+def open_source(
+    path: PathLike | Location, settings: InputSettings, labelled: bool = True, group_twins: bool = False
+) -> Source:
     """The images or word grids at a path. Without `labelled`, doubts that concern only labels are no error."""
     location = Location.parse(path)
     found = location.kind()
@@ -23,7 +25,7 @@ def open_source(path: PathLike | Location, settings: InputSettings, labelled: bo
     for kind in _kinds():
         source: Source | None = kind.try_open(candidate)
         if source is not None:
-            source.select(Selection(settings, labelled))
+            source.select(Selection(settings, labelled, group_twins))
             return source
     raise InputError(f"{location} is no folder, image, manifest or table of word grids.")
 

@@ -18,10 +18,14 @@ _log = logging.getLogger(__name__)
 
 
 class Selection:
-    """The user's choices for one input. `labelled` says that its labels will be used, so doubts about them matter."""
+    """The user's choices for one input. `labelled` says that its labels will be used, so doubts about them matter.
 
-    def __init__(self, settings: InputSettings, labelled: bool = True) -> None:
+    With `group_twins`, twins that show no sign of being masks are not refused, and each set becomes a group.
+    """
+
+    def __init__(self, settings: InputSettings, labelled: bool = True, group_twins: bool = False) -> None:
         self.labelled = labelled
+        self.group_twins = group_twins
         self.label_pattern = re.compile(settings.label_pattern) if settings.label_pattern else None
         self.exclusions = {glob: _compile_glob(glob) for glob in settings.exclude}
 

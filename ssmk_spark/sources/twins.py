@@ -3,8 +3,8 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from ssmk_spark.sources.items import Item
@@ -20,14 +20,13 @@ _VIEW = re.compile("left|right|l|r|front|back|rear|side|top|bottom")
 
 @dataclass(frozen=True)
 class Twins:
-    """One example: the ids of these two images are the stem and their ending."""
+    """Two endings, and for each the images that have it. Twins stand at the same place in the two lists."""
 
-    stem: str
-    by_ending: dict[str, Item]
+    by_ending: dict[str, list[Item]]
 
 
-def twins_by_ending(images: Sequence[Item], selection: Selection) -> Twins | None:
-    """An example, if most images have a twin of the same label whose name differs by one constant pair of endings."""
+def iter_twins(images: Sequence[Item], selection: Selection) -> Iterator[Twins]:
+    """Each pair of endings by which most images have a twin of the same label."""
     sample = [item.id for item in random.Random(0).sample(images, min(len(images), _SAMPLED_NAMES))]
     pairs = [pair for pair in combinations(_common_endings(sample), 2) if not _are_both_photos(*pair)]
     by_id = {item.id: item for item in images} if pairs else {}
@@ -45,8 +44,16 @@ def twins_by_ending(images: Sequence[Item], selection: Selection) -> Twins | Non
         paired = [stem for stem in stems(list(by_id), one, other) if label(stem + one) == label(stem + other)]
         covered = {stem + ending for stem in paired for ending in (one, other)}
         if 2 * len(covered) > len(images) and len({stem.rpartition("/")[2] for stem in paired}) >= _FEWEST_STEMS:
-            return Twins(paired[0], {ending: by_id[paired[0] + ending] for ending in (one, other)})
-    return None
+            yield Twins({ending: [by_id[stem + ending] for stem in paired] for ending in (one, other)})
+
+
+def with_twins_grouped(items: Sequence[Item], found: Sequence[Twins]) -> list[Item]:
+    """The items, of which each set of twins shares a group."""
+    groups: dict[str, str] = {}
+    for twins in found:
+        for one, other in zip(*twins.by_ending.values(), strict=True):
+            groups[one.id] = groups[other.id] = groups.get(one.id) or groups.get(other.id) or f"like {other.id}"
+    return [replace(item, group=groups[item.id]) if item.id in groups else item for item in items]
 
 
 def _common_endings(ids: Sequence[str]) -> list[str]:

@@ -1,10 +1,11 @@
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ssmk_spark import load_model
 from tests.helpers import FAST, SMALL, read_csv, read_json, ssmk, summary, write_images
@@ -72,6 +73,45 @@ def test_audit_gives_no_doubt_for_a_class_that_is_one_group(images, tmp_path, gr
     said = ssmk("audit", tmp_path / "list.csv", "--out", tmp_path, *SMALL)
     assert f"Labels not checked: {', '.join(unjudged)}." in said
     assert all((row["doubt"] == "") == (row["label"] in unjudged) for row in read_csv(tmp_path / "audit.csv"))
+
+
+def with_twins(folder, endings, edit):
+    """Eight photos, and beside each an edit of it for every ending."""
+    for number in range(8):
+        stem = folder / "ab"[number % 2] / f"IMG_{number}"
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        photo = Image.fromarray(np.random.default_rng(number).integers(0, 256, (8, 8), np.uint8)).resize((120, 120))
+        photo.save(f"{stem}.jpg")
+        for ending in endings:
+            edit(photo).save(f"{stem}{ending}")
+    return folder
+
+
+@pytest.mark.parametrize("endings", [["-edited.jpg"], ["_flip.jpg", "_other.jpg"]])
+def test_audit_groups_twins_and_gives_the_pattern_that_leaves_them_out(endings, tmp_path):
+    folder = with_twins(tmp_path / "photos", endings, ImageOps.mirror)
+    assert "have a twin" in ssmk("train", folder, "--out", tmp_path / "model", *SMALL, status=2)
+    said = ssmk("audit", folder, "--out", tmp_path / "out", *SMALL)
+    table = pd.read_csv(tmp_path / "out" / "audit.csv")
+    stems = table.path.str.extract(r"(IMG_\d)")[0]
+    assert table.group.notna().all()
+    assert table.group.nunique() == len(set(zip(stems, table.group, strict=True))) == 8
+    (setting,) = re.findall(r"If they are masks, leave them out with --set '(.*)'", said)
+    ssmk("audit", folder, "--out", tmp_path / "out", *SMALL, "--set", setting)
+    assert [bool(re.search(r"IMG_\d.jpg", row["path"])) for row in read_csv(tmp_path / "out" / "audit.csv")] == [
+        True
+    ] * 8
+
+
+@pytest.mark.parametrize(
+    ("ending", "flat"),
+    [("_mask.jpg", False), ("_gtFine.jpg", False), (".png", False), ("_m.png", False), ("_lesion.jpg", True)],
+)
+def test_audit_writes_no_manifest_of_masks(ending, flat, tmp_path):
+    edit = (lambda photo: photo.point(lambda level: 255 * (level > 200))) if flat else ImageOps.mirror
+    folder = with_twins(tmp_path / "photos", [ending], edit)
+    assert "have a twin" in ssmk("audit", folder, "--out", tmp_path / "out", *SMALL, status=2)
+    assert not (tmp_path / "out" / "audit.csv").exists()
 
 
 def test_audit_keeps_a_given_split_usable(messy, tmp_path):
