@@ -15,6 +15,8 @@ from ssmk_spark.learning.scores import mean_class_accuracy
 _LEAST_ACCURACY = 0.7
 """Below this, the model's own mistakes far outnumber the wrong labels of any ordinary set."""
 _SURE_RIVAL, _SURE_RIVAL_OF_WEAK_MODEL = 0.7, 0.9
+_LIKELY_RIVAL, _CLEAR_DOUBT = 0.5, 0.95
+"""Where the label is as good as ruled out, the rival need only be likelier than all other classes together."""
 _LEAST_RECALL = 0.5
 """A class that the model mostly misses, such as a rare one, has sure rivals however right its labels are."""
 
@@ -60,6 +62,9 @@ def doubt_labels(labels: Array, held_out_values: Array) -> Doubts:
     right = judged & (predicted == labels)
     held_out = HeldOut(float(right[judged].mean()), mean_class_accuracy(labels[judged], predicted[judged]))
     class_is_learned = np.bincount(labels, right) >= _LEAST_RECALL * np.bincount(labels, judged)
-    least_probability = _SURE_RIVAL_OF_WEAK_MODEL if held_out.too_low else _SURE_RIVAL
-    rival_is_sure = softmax(held_out_values, sharpness)[images, rivals] >= least_probability
+    probability = softmax(held_out_values, sharpness)[images, rivals]
+    if held_out.too_low:
+        rival_is_sure = probability >= _SURE_RIVAL_OF_WEAK_MODEL
+    else:
+        rival_is_sure = (probability >= _SURE_RIVAL) | ((probability > _LIKELY_RIVAL) & (doubt >= _CLEAR_DOUBT))
     return Doubts(doubt, np.where(judged & class_is_learned[labels] & rival_is_sure, rivals, labels), held_out)

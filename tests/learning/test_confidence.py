@@ -52,6 +52,14 @@ def test_a_weak_models_mistakes_are_not_taken_for_wrong_labels(classes):
     assert np.mean(doubts.suggested != labels) < 0.05
 
 
+def test_a_label_that_is_ruled_out_gets_a_suggestion_although_two_classes_vie():
+    labels = np.arange(90) % 3
+    values = decision_values(np.random.default_rng(0), labels, 3, noise=0.3)
+    values[0] = [-1, 0.6, 0.5]
+    assert Calibration.fit(labels, values).probabilities(values)[0, 1] < 0.7
+    assert doubt_labels(labels, values).suggested.tolist() == [1, *labels[1:]]
+
+
 def test_a_rare_class_that_is_never_named_keeps_its_labels():
     labels = (np.arange(200) < 10).astype(int)
     doubts = doubt_labels(labels, decision_values(np.random.default_rng(0), np.zeros_like(labels), 2))
