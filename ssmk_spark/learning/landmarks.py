@@ -20,8 +20,8 @@ from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
 from ssmk_spark.learning.splits import Split, balanced, folds
 from ssmk_spark.learning.weights import SvmWeights
 
-_C_SCALE = 0.01
-"""The squared hinge of many images binds far harder than the hinge of the exact fit."""
+_C_SCALE = 0.1
+"""The squared hinge of many images binds harder than the hinge of the exact fit."""
 
 # Relative duality gaps. They are summed during a sweep, so the gap after it is several times smaller.
 _FINAL_GAP = 0.005

@@ -14,6 +14,7 @@ from ssmk_spark.learning.fitting import ABSENT
 from ssmk_spark.learning.landmarks import fit_landmark_svm
 from ssmk_spark.learning.splits import folds
 from ssmk_spark.learning.svm import fit_svm
+from ssmk_spark.store.presets import load_preset
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -177,7 +178,7 @@ def test_the_landmark_fit_is_the_squared_hinge_svm():
     x, labels = blobs(600)
     gram = x @ x.T
     reference = LinearSVC(C=0.1 / feature_variance(gram[:60, :60]), intercept_scaling=10).fit(x, labels)
-    difference = on_landmarks(gram, labels, [10]).svm.decide(gram[:, :60]) - reference.decision_function(x)
+    difference = on_landmarks(gram, labels, [1]).svm.decide(gram[:, :60]) - reference.decision_function(x)
     assert np.abs(difference).mean() < 0.05
 
 
@@ -212,3 +213,15 @@ def test_the_landmark_fit_keeps_to_its_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 0.8 < (peak + rows.nbytes) / landmark_fit_bytes(1500, count, 10) < 1.05
+
+
+def test_the_default_c_suits_landmarks_too():
+    """Many classes that differ along weak directions, which too small a C gives up."""
+    rng = np.random.default_rng(0)
+    labels, images = np.arange(1600) % 40, np.arange(800)
+    subtle = 0.15 * (rng.standard_normal((40, 30))[labels] + 0.8 * rng.standard_normal((1600, 30)))
+    points = np.hstack([rng.standard_normal((1600, 20)), subtle])
+    kernel = (points @ points[:200].T).astype(np.float32)
+    settings = load_preset("default").svm.model_copy(update={"diagonal": 0})
+    fit = fit_landmark_svm(kernel[:800].copy(), images[:200], labels[:800], images, settings, 1, lambda _: None)
+    assert np.mean((kernel[800:] @ fit.svm.weights + fit.svm.bias).argmax(axis=1) == labels[800:]) > 0.85
