@@ -21,7 +21,7 @@ test: lint
 	$(RUN) $(BIN)/pytest -q
 
 test-quick: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m "not spark and not slow"
+	$(BIN)/pytest -q -m "not spark and not slow" --ignore tests/commands --ignore tests/pipeline --ignore tests/test_manual.py
 
 # The export of real networks, in an environment of its own, since it needs torch and two downloads.
 # TORCH is the release that the export is tested with. Where pip is offered a CPU build of it, pip prefers that.
