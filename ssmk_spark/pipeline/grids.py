@@ -6,7 +6,7 @@ from functools import partial
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.pipeline.rejects import Rejects, raise_if_any
-from ssmk_spark.pipeline.reuse import LARGEST_SHARD, retained_collection, reusable_shards, shard_size, stored_shards
+from ssmk_spark.pipeline.reuse import retained_collection, reusable_shards, shard_size, stored_shards
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.sampling import ItemsTask
 from ssmk_spark.pipeline.vocabulary import VocabularyResult
@@ -65,12 +65,3 @@ def import_grids(run: Run, source: GridSource, words_key: str) -> tuple[Collecti
         raise InputError(f"There are no word grids in {source.location}.")
     shards = reusable_shards(run, series, stored, {item.digest for item in items}) + writer.finish()
     return retained_collection(run, sorted(items, key=lambda item: item.id), shards), seen
-
-
-def repack(run: Run, collection: Collection) -> Collection:
-    """The same items in shards of their own, so that blocks against them hold nothing else."""
-    series = Series(collection.words_key, tuple(sorted(shard.key for shard in collection.shards)))
-    writer = ShardWriter(run.store, series, run.settings.resources.shard_images or LARGEST_SHARD)
-    for index, image in collection.stream():
-        writer.add(collection.items[index].digest, image)
-    return retained_collection(run, collection.items, writer.finish())

@@ -19,13 +19,14 @@ from ssmk_spark.model.predictor import Predictor
 from ssmk_spark.pipeline.confidence import with_confidence
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.gram import compute_blocks, find_blocks
-from ssmk_spark.pipeline.grids import repack
 from ssmk_spark.pipeline.labels import class_numbers, leakage_groups_of, training_side
 from ssmk_spark.pipeline.near_copies import link_near_copies
+from ssmk_spark.pipeline.reuse import LARGEST_SHARD, retained_collection
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.store.blocks import Blocks
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.manifests import ModelManifest
+from ssmk_spark.store.shards import Series, ShardWriter
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
 log = logging.getLogger(__name__)
@@ -89,10 +90,19 @@ def _landmarks(run: Run, training: Collection, labels: Array, count: int) -> Arr
     return balanced(order, labels, count)
 
 
+def _repack(run: Run, collection: Collection) -> Collection:
+    """The same items in shards of their own, so that blocks against them hold nothing else."""
+    series = Series(collection.words_key, tuple(sorted(shard.key for shard in collection.shards)))
+    writer = ShardWriter(run.store, series, run.settings.resources.shard_images or LARGEST_SHARD)
+    for index, image in collection.stream():
+        writer.add(collection.items[index].digest, image)
+    return retained_collection(run, collection.items, writer.finish())
+
+
 def _compact(run: Run, references: Collection, *others: Collection) -> Collection:
     """References that are thinly spread over their shards get their own, unless most of their blocks are stored."""
     stored = find_blocks(run, references, *others)
-    return references if 2 * len(stored.whole) >= len(stored.needed) else repack(run, references)
+    return references if 2 * len(stored.whole) >= len(stored.needed) else _repack(run, references)
 
 
 def fit(
