@@ -1,21 +1,20 @@
 """What the batch commands do with their shared options."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from ssmk_spark.cli.assignments import parse_changes
 from ssmk_spark.cli.command import Summary
+from ssmk_spark.cli.runners import command_runner
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.settings import Settings
-from ssmk_spark.core.threads import local_cores
 from ssmk_spark.files.location import Location
 from ssmk_spark.pipeline.inputs import Choices
 from ssmk_spark.pipeline.run import Run, open_run
-from ssmk_spark.pipeline.runner import ProcessRunner, Runner, ThreadRunner, tune_own_process
+from ssmk_spark.pipeline.runner import Runner, ThreadRunner
 from ssmk_spark.pipeline.tally import Tally
-from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import submitted
 from ssmk_spark.store.layout import Store
 from ssmk_spark.store.origins import Origin
@@ -37,24 +36,22 @@ class Batch:
         origin = Origin.at(self.vocabulary) if self.vocabulary else None
         return Choices(self.preset, parse_changes(self.assignments), origin)
 
-    def _runner(self, command: str, small: bool) -> Runner:
-        """Small work skips the JVM, unless the user asked for Spark."""
-        if self.master and (submitted() or self.no_spark):
-            raise InputError(
-                "--master goes with neither --no-spark nor spark-submit, which has its own before the script's name."
-            )
-        if small and not self.master and not submitted():
-            return ThreadRunner()
-        return ProcessRunner(local_cores(), own=True) if self.no_spark else SparkRunner(f"ssmk {command}", self.master)
+    @property
+    def runner(self) -> Runner:
+        """The command's one runner. It starts when it is first needed, and is closed when the command ends."""
+        return command_runner(self.master, self.no_spark)
 
     @contextmanager
     def run(self, results: Results, settings: Settings, out: Location, small: bool = False) -> Iterator[Run]:
-        tune_own_process()
+        """Small work skips the JVM, unless the user asked for Spark."""
+        runner = self.runner
+        if small and not self.master and not submitted():
+            runner = ThreadRunner()
         sources = [Store(Location.parse(place)) for place in self.blocks]
         for place, source in zip(self.blocks, sources, strict=True):
             if not source.exists():
                 raise InputError(f"--blocks {Location.parse(place)} is not the output of `ssmk gram`.")
-        with closing(self._runner(results.command, small)) as runner, open_run(results, settings, out, runner) as run:
+        with open_run(results, settings, out, runner) as run:
             run.block_sources.extend(sources)
             yield run
 

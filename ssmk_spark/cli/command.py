@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -56,7 +57,8 @@ def _or_exit(work: Callable[[], Summary]) -> Summary:
     # A scheduler's SIGTERM ends a run as Ctrl-C does: workers are stopped, and the folder is let go of.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return work()
+        with closing(click.get_current_context()):  # the runner stops before the last words are printed
+            return work()
     except KeyboardInterrupt:
         _exit("Stopped. The same command resumes.", 1)
     except (InputError, RunError, OSError, MemoryError) as error:

@@ -1,0 +1,29 @@
+"""The runner of the command in progress."""
+
+from contextlib import closing
+
+import click
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.threads import local_cores
+from ssmk_spark.pipeline.runner import ProcessRunner, Runner, tune_own_process
+from ssmk_spark.spark.runner import SparkRunner
+from ssmk_spark.spark.session import submitted
+
+
+def command_runner(master: str | None, no_spark: bool) -> Runner:
+    """Made once, not started until it is needed, and closed when the command ends."""
+    context = click.get_current_context()
+    if __name__ not in context.meta:
+        tune_own_process()
+        runner = _new_runner(f"ssmk {context.command.name}", master, no_spark)
+        context.meta[__name__] = context.with_resource(closing(runner))
+    return context.meta[__name__]
+
+
+def _new_runner(name: str, master: str | None, no_spark: bool) -> Runner:
+    if master and (submitted() or no_spark):
+        raise InputError(
+            "--master goes with neither --no-spark nor spark-submit, which has its own before the script's name."
+        )
+    return ProcessRunner(local_cores(), own=True) if no_spark else SparkRunner(name, master)
