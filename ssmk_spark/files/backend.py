@@ -2,16 +2,21 @@
 
 import posixpath
 import uuid
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, Literal, NamedTuple, Protocol
 
-from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.errors import InputError, RunError
 
 Kind = Literal["file", "folder"]
 
 
 class AccessError(InputError):
     """The user may not read this file or folder."""
+
+
+class ChangedError(RunError):
+    """A file is no longer the one whose ranges were worked out."""
 
 
 class Entry(NamedTuple):
@@ -32,12 +37,40 @@ class Backend(Protocol):
 
     def kind(self, path: str) -> Kind | None: ...
     def stat(self, path: str) -> Entry: ...
-    def read(self, path: str, limit: int | None) -> bytes: ...
-    def open(self, path: str) -> Any: ...
+    def read(self, path: str, limit: int | None, size: int | None) -> bytes: ...
+    def read_range(self, path: str, start: int, count: int, size: int | None) -> bytes: ...
+    def open(self, path: str, size: int | None) -> Any: ...
     def write(self, path: str, data: bytes, atomic: bool) -> None: ...
+    def write_from(self, path: str, chunks: Iterable[bytes]) -> None: ...
     def delete(self, path: str) -> None: ...
     def delete_if_empty(self, path: str) -> None: ...
     def files(self, path: str, skip: Callable[[str], bool]) -> list[Entry]: ...
+
+
+def check_unchanged(where: str, listed_size: int | None, size: int) -> None:
+    if listed_size not in (None, size):
+        raise ChangedError(
+            f"{where} changed while it was being read: it had {listed_size:,} bytes and now has {size:,}. "
+            "Run the command again once nothing writes to it."
+        )
+
+
+@contextmanager
+def writing(where: str) -> Iterator[None]:
+    """Report a failing disk as a RunError."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {where}: {error.strerror}.") from None
+
+
+def write_chunks(chunks: Iterable[bytes], file: IO[bytes], where: str) -> None:
+    """An error of `chunks` itself passes as it is, and is not blamed on the disk."""
+    for chunk in chunks:
+        with writing(where):
+            file.write(chunk)
+    with writing(where):
+        file.flush()
 
 
 def draft_path(path: str) -> str:

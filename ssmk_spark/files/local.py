@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from ssmk_spark.core.errors import RunError
-from ssmk_spark.files.backend import AccessError, Entry, Kind, draft_path
+from ssmk_spark.files.backend import AccessError, Entry, Kind, check_unchanged, draft_path, write_chunks, writing
 
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -26,31 +26,49 @@ class LocalDisk:
     def stat(self, path: str) -> Entry:
         return _entry(os.path.basename(path), _status(path))
 
-    def read(self, path: str, limit: int | None) -> bytes:
+    def read(self, path: str, limit: int | None, size: int | None) -> bytes:
         try:
             with open(path, "rb") as file:
                 return file.read(limit)
         except OSError as error:
             raise _failure(error, "read", path) from None
 
-    def open(self, path: str) -> Any:
+    def read_range(self, path: str, start: int, count: int, size: int | None) -> bytes:
         try:
-            return pa.OSFile(os.fsencode(path))
+            with open(path, "rb") as file:
+                found = os.fstat(file.fileno()).st_size
+                check_unchanged(path, size, found)
+                file.seek(min(start, found))
+                return file.read(min(count, found))
         except OSError as error:
             raise _failure(error, "read", path) from None
 
+    def open(self, path: str, size: int | None) -> Any:
+        try:
+            file = pa.OSFile(os.fsencode(path))
+        except OSError as error:
+            raise _failure(error, "read", path) from None
+        check_unchanged(path, size, file.size())
+        return file
+
     def write(self, path: str, data: bytes, atomic: bool) -> None:
         """A rename costs next to nothing, so every write is atomic."""
+        self.write_from(path, [data])
+
+    def write_from(self, path: str, chunks: Iterable[bytes]) -> None:
         draft = Path(draft_path(path))
-        try:
+        with writing(path):
             draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(data)
-            draft.replace(path)
-        except BaseException as error:
-            with suppress(OSError):
-                draft.unlink()
-            if isinstance(error, OSError):
-                raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+            file = draft.open("wb")
+        try:
+            write_chunks(chunks, file, path)
+            with writing(path):
+                file.close()
+                draft.replace(path)
+        except BaseException:
+            for tidy in (file.close, draft.unlink):
+                with suppress(OSError):
+                    tidy()
             raise
 
     def delete(self, path: str) -> None:

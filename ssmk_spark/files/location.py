@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,13 +74,23 @@ class Location:
         """The file's size and times. The size is -1 if there is no such file."""
         return self._backend.stat(self.path)
 
-    def read(self, limit: int | None = None) -> bytes:
-        """The file's bytes, or its first `limit`. Raises FileNotFoundError if there is no such file."""
-        return self._backend.read(self.path, limit)
+    def read(self, limit: int | None = None, size: int | None = None) -> bytes:
+        """The file's bytes, or its first `limit`. Raises FileNotFoundError if there is no such file.
 
-    def open(self) -> Any:
-        """A seekable pyarrow file, for data too large to read at once."""
-        return self._backend.open(self.path)
+        `size` is what a listing gave. It is only a hint: a file that has changed since is read as it is now.
+        """
+        return self._backend.read(self.path, limit, size)
+
+    def read_range(self, start: int, count: int, size: int | None = None) -> bytes:
+        """`count` bytes from `start`, or fewer where the file ends. A file's first range takes one more request.
+
+        `size` is the file's size when the range was worked out. Finding another raises ChangedError.
+        """
+        return self._backend.read_range(self.path, start, count, size)
+
+    def open(self, size: int | None = None) -> Any:
+        """A seekable pyarrow file, for data too large to read at once. Each of its reads is a `read_range`."""
+        return self._backend.open(self.path, size)
 
     def write(self, data: bytes, atomic: bool = True) -> None:
         """Put the whole file in place: whatever happens, readers see the old content or the new.
@@ -89,6 +99,13 @@ class Location:
         that is named by its content and checked when it is read.
         """
         self._backend.write(self.path, data, atomic)
+
+    def write_from(self, chunks: Iterable[bytes]) -> None:
+        """An atomic `write` of more than memory holds. If `chunks` raises, the old file stays.
+
+        For a store, the chunks gather in a temporary file first, so that a failed upload can be repeated.
+        """
+        self._backend.write_from(self.path, chunks)
 
     def delete(self) -> None:
         """Remove this file, if it is there."""

@@ -124,3 +124,34 @@ def test_a_store_that_refuses_or_never_answers_fails(monkeypatch, listens):
     assert len(accepted) == listens
     for connection in accepted:
         connection.close()
+
+
+def methods(store):
+    """The methods of the requests since the last call."""
+    asked, store.requests = store.requests, []
+    return [method for method, _, _ in asked]
+
+
+def test_a_file_is_opened_once_for_all_its_ranges(store):
+    store.put("pack.tar", b"0123456789")
+    file = Location.parse(store.uri("pack.tar"))
+    methods(store)
+    assert [file.read_range(start, 4, size=10) for start in (0, 4, 8, 12)] == [b"0123", b"4567", b"89", b""]
+    assert file.open(size=10).read(2) == b"01"
+    assert methods(store) == ["HEAD", "GET", "GET", "GET", "GET"]
+
+
+@pytest.mark.parametrize("start", [0, 7])
+def test_a_range_of_an_object_that_shrank_while_open_is_never_made_up(store, start):
+    store.put("pack.tar", b"0123456789")
+    file = Location.parse(store.uri("pack.tar"))
+    assert file.read_range(0, 1, size=10) == b"0"
+    store.put("pack.tar", b"abcde")
+    with pytest.raises(RunError, match="had 10 bytes and now has 5"):
+        file.read_range(start, 10, size=10)
+
+
+def test_any_last_byte_is_read(store):
+    store.put("bytes", bytes(range(256)))
+    file = Location.parse(store.uri("bytes"))
+    assert all(file.read_range(mark - 1, 2) == bytes([mark - 1, mark]) for mark in remote._END_MARKS)
