@@ -146,10 +146,9 @@ def _with_stored_blocks(run: Run, grids: Collection, targets: Collection) -> tup
     """A task for each shard whose blocks are all stored, and the indices of the other shards' items."""
     stored, tasks, others = find_blocks(run, grids, targets), [], []
     for shard, members in zip(grids.shards, grids.members(), strict=True):
-        keys = {stored.blocks.key(shard, target) for target in targets.shards}
-        if keys <= stored.whole:
-            homes = {key: stored.blocks.elsewhere.get(key, run.store) for key in keys}
-            tasks.append(_GridsTask(grids.take(members), Blocks(run.store, stored.blocks.kernel_key, homes)))
+        if stored.has_all(shard, targets):
+            own = grids.take(members)
+            tasks.append(_GridsTask(own, stored.blocks.for_task(own, targets)))
         else:
             others += members.tolist()
     if tasks:

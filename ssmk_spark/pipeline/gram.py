@@ -30,6 +30,14 @@ class StoredBlocks:
     whole: set[str]
     settled: bool
 
+    @property
+    def share(self) -> float:
+        """How much of what is needed is stored, from 0 to 1."""
+        return len(self.whole) / max(1, len(self.needed))
+
+    def has_all(self, row: Shard, columns: Collection) -> bool:
+        return all(self.blocks.key(row, column) in self.whole for column in columns.shards)
+
 
 def find_blocks(run: Run, rows: Collection, *columns: Collection) -> StoredBlocks:
     """Looks in the run's own store first, and then in its other sources."""

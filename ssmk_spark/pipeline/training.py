@@ -102,7 +102,7 @@ def _repack(run: Run, collection: Collection) -> Collection:
 def _compact(run: Run, references: Collection, *others: Collection) -> Collection:
     """References that are thinly spread over their shards get their own, unless most of their blocks are stored."""
     stored = find_blocks(run, references, *others)
-    return references if 2 * len(stored.whole) >= len(stored.needed) else _repack(run, references)
+    return references if stored.share >= 0.5 else _repack(run, references)
 
 
 def fit(

@@ -53,6 +53,12 @@ class Blocks:
         key = self.key(one, other)
         return self.elsewhere.get(key, self.home).path(Kind.BLOCKS, key)
 
+    def for_task(self, rows: Collection, columns: Collection) -> "Blocks":
+        """A small copy with which a task reads the blocks of these rows and columns."""
+        keys = {self.key(row, column) for row in rows.shards for column in columns.shards}
+        homes = {key: Store(self.elsewhere[key].location.parent) for key in keys & self.elsewhere.keys()}
+        return Blocks(Store(self.home.location.parent), self.kernel_key, homes)
+
     def write(self, rows: Shard, columns: Shard, values: Array) -> None:
         if rows.own_key > columns.own_key:
             values = values.T
