@@ -1,5 +1,6 @@
 """What tasks and the driver need in memory: the estimates by which bands, fits and plans are sized."""
 
+import bisect
 import math
 import os
 from dataclasses import dataclass
@@ -21,10 +22,14 @@ PREPARED_BYTES = 900 * MEGABYTE
 DRIVER_BASE_BYTES = 350_000_000
 DRIVER_BYTES_AN_IMAGE = 3000  # its id, label, location and digest, as Python objects
 EXACT_BYTES_A_PAIR = 10  # the float64 matrix, and libsvm's cache
-LANDMARK_BYTES_AN_ENTRY = 4  # the float32 matrix of images and landmarks
+LANDMARK_BYTES_AN_ENTRY = 4  # the float32 rows that the driver holds
 LANDMARK_BYTES_A_PAIR = 26  # the landmarks' own float64 matrix, which becomes its eigenvectors, and LAPACK's work space
 LANDMARK_BYTES_A_WEIGHT = 16  # for each landmark and class: the solver's weight, and the model's in both precisions
 LANDMARK_BYTES_A_COEFFICIENT = 4  # for each image and class: the solver's dual coefficient
+SUMMED_BYTES_A_WEIGHT = 120  # likewise, where tasks sum: the steps that the solver remembers, and its gradients
+SUMS_BYTES = 256 * MEGABYTE
+"""What the tasks of one pass may send to the driver."""
+_LEAST_ROWS, _ROWS_A_LANDMARK = 10_000, 5
 _SPENDABLE = 0.9
 
 
@@ -54,18 +59,27 @@ def exact_fit_bytes(images: int) -> int:
     return EXACT_BYTES_A_PAIR * images**2
 
 
+def landmark_rows(images: int, landmarks: int) -> int:
+    """How many images' kernel values with the landmarks the driver holds. Tasks sum over any others."""
+    return min(images, max(_LEAST_ROWS, _ROWS_A_LANDMARK * landmarks))
+
+
 def landmark_fit_bytes(images: int, landmarks: int, classes: int) -> int:
-    return LANDMARK_BYTES_A_COEFFICIENT * images * classes + landmarks * (
-        LANDMARK_BYTES_AN_ENTRY * images + LANDMARK_BYTES_A_PAIR * landmarks + LANDMARK_BYTES_A_WEIGHT * classes
+    rows = landmark_rows(images, landmarks)
+    on_rows = LANDMARK_BYTES_A_COEFFICIENT * rows * classes + landmarks * (
+        LANDMARK_BYTES_AN_ENTRY * rows + LANDMARK_BYTES_A_PAIR * landmarks + LANDMARK_BYTES_A_WEIGHT * classes
     )
+    # The rows are let go before the passes begin.
+    on_sums = landmarks * (LANDMARK_BYTES_AN_ENTRY * landmarks + SUMMED_BYTES_A_WEIGHT * classes)
+    return on_rows if rows == images else max(on_rows, on_sums)
 
 
 def affordable_landmarks(images: int, classes: int, budget_bytes: int) -> int:
-    """The most landmarks whose `landmark_fit_bytes` fit the budget: the positive root of that quadratic."""
-    linear = LANDMARK_BYTES_AN_ENTRY * images + LANDMARK_BYTES_A_WEIGHT * classes
-    room = max(_SPENDABLE * budget_bytes - landmark_fit_bytes(images, 0, classes), 0)
-    discriminant = linear**2 + 4 * LANDMARK_BYTES_A_PAIR * room
-    return int((math.sqrt(discriminant) - linear) / (2 * LANDMARK_BYTES_A_PAIR))
+    """The most landmarks whose `landmark_fit_bytes` fit the budget."""
+    counts = range(1, images + 1)
+    return bisect.bisect(
+        counts, _SPENDABLE * budget_bytes, key=lambda count: landmark_fit_bytes(images, count, classes)
+    )
 
 
 def machine_bytes() -> int:

@@ -6,6 +6,7 @@ eigenvalues. They take the place of K(images, L) in memory, and `linear` fits a 
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from ssmk_spark.learning.scores import mean_class_accuracy, middle_best
 from ssmk_spark.learning.splits import Split, balanced, folds
 from ssmk_spark.learning.weights import SvmWeights
 
-_C_SCALE = 0.1
+C_SCALE = 0.1
 """The squared hinge of many images binds harder than the hinge of the exact fit."""
 
 # Relative duality gaps. They are summed during a sweep, so the gap after it is several times smaller.
@@ -44,7 +45,21 @@ _SMALLEST_EIGENVALUE = 1e-7
 """As a share of the largest. Smaller ones are the rounding of float32."""
 
 # Roughly how much of the work is done after each step, for the progress.
-_AFTER_DIAGONAL, _AFTER_MAP, _AFTER_FEATURES, _AFTER_TRIAL = 0.02, 0.15, 0.25, 0.35
+_AFTER_DIAGONAL, _AFTER_MAP, _AFTER_FEATURES, AFTER_TRIAL = 0.02, 0.15, 0.25, 0.35
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """Features are (K(images, landmarks) - mean) @ matrix. own_values: the landmarks' lowered K(A, A)."""
+
+    matrix: Array
+    mean: Array
+    own_values: Array
+
+    def on_kernel_values(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+        """The weights and biases that give the same decision values from kernel rows as these do from features."""
+        of_landmarks = (self.matrix @ weights).astype(np.float64)
+        return of_landmarks, bias - self.mean @ of_landmarks
 
 
 def fit_landmark_svm(
@@ -66,44 +81,74 @@ def fit_landmark_svm(
     splits = held_out_splits(labels, groups, choosing_images if held_out_values else 0)
     progress(0.0)
     with one_thread(), ThreadPoolExecutor(threads) as pool:
-        to_features = _feature_map(rows, landmarks, settings.diagonal, part_of(progress, 0.0, _AFTER_DIAGONAL))
-        mean = rows.mean(axis=0, dtype=np.float64)
-        features = _replace_by_features(rows, mean, to_features, pool, part_of(progress, _AFTER_MAP, _AFTER_FEATURES))
-        c = _choose_c(features, labels, groups, settings.c, pool, part_of(progress, _AFTER_FEATURES, _AFTER_TRIAL))
-
-        solvers, values = _fit_classes(features, labels, c, splits, pool, part_of(progress, _AFTER_TRIAL, 1.0))
-        weights = np.hstack(list(pool.map(lambda solver: to_features @ solver.weights, solvers)), dtype=np.float64)
-        bias = np.concatenate([solver.bias for solver in solvers]) - mean @ weights
+        feature_map, features, c = prepare(rows, landmarks, labels, groups, settings, pool, progress)
+        solvers, values = _fit_classes(features, labels, c, splits, pool, part_of(progress, AFTER_TRIAL, 1.0))
+        weights, bias = feature_map.on_kernel_values(*joined(solvers))
     unconverged = sum(int((solver.gaps > _UNCONVERGED_GAP).sum()) for solver in solvers)
     progress(1.0)
     return Fit(SvmWeights(weights, bias, c), unconverged, *in_image_order(splits, values))
+
+
+def prepare(
+    rows: Array,
+    landmarks: Array,
+    labels: Array,
+    groups: Array,
+    settings: SvmSettings,
+    pool: ThreadPoolExecutor,
+    progress: Progress,
+) -> tuple[FeatureMap, Array, float]:
+    """The map, the features that it writes over `rows`, and the best C. The progress gets to AFTER_TRIAL."""
+    matrix = _feature_matrix(rows, landmarks, settings.diagonal, part_of(progress, 0.0, _AFTER_DIAGONAL))
+    mean, own_values = rows.mean(axis=0, dtype=np.float64), rows[landmarks, np.arange(len(landmarks))]
+    features = _replace_by_features(rows, mean, matrix, pool, part_of(progress, _AFTER_MAP, _AFTER_FEATURES))
+    c = _choose_c(features, labels, groups, settings.c, pool, part_of(progress, _AFTER_FEATURES, AFTER_TRIAL))
+    return FeatureMap(matrix, mean, own_values), features, c
+
+
+def _new_solvers(features: Array, labels: Array, c: float, images: Array) -> list[LinearSvms]:
+    classes = np.arange(labels.max() + 1)
+    batches = np.array_split(classes, ceil_div(len(classes), _CLASSES_A_SOLVER))
+    return [LinearSvms(features, labels, batch, c * C_SCALE, images) for batch in batches]
+
+
+def rough_fit(
+    features: Array, labels: Array, c: float, images: Array, pool: ThreadPoolExecutor, progress: Progress
+) -> list[LinearSvms]:
+    """All classes on these images, as closely as a fold needs."""
+    solvers = _new_solvers(features, labels, c, images)
+    sweep_until(solvers, _FOLD_GAP, _MOST_SWEEPS, pool, progress)
+    return solvers
+
+
+def joined(solvers: Sequence[LinearSvms]) -> tuple[Array, Array]:
+    """The weights, (dimensions, classes), and the biases of all."""
+    return np.hstack([solver.weights for solver in solvers]), np.concatenate([solver.bias for solver in solvers])
 
 
 def _fit_classes(
     features: Array, labels: Array, c: float, splits: Sequence[Split], pool: ThreadPoolExecutor, progress: Progress
 ) -> tuple[list[LinearSvms], Array]:
     """The solvers fitted on all images, and the values of each split's test images in turn, (images, classes)."""
-    images, classes = np.arange(len(labels)), np.arange(labels.max() + 1)
-    batches = np.array_split(classes, ceil_div(len(classes), _CLASSES_A_SOLVER))
-    step = 1 / (len(splits) + 1)
+    images, step = np.arange(len(labels)), 1 / (len(splits) + 1)
     solvers: list[LinearSvms] = []
-    values = [np.empty((0, len(classes)))]
+    values = [np.empty((0, labels.max() + 1))]
     for number, split in enumerate(splits):
         solvers.clear()  # frees the last fold's memory first
-        solvers += [LinearSvms(features, labels, batch, c * _C_SCALE, split.train) for batch in batches]
-        sweep_until(solvers, _FOLD_GAP, _MOST_SWEEPS, pool, part_of(progress, number * step, (number + 1) * step))
+        fold_progress = part_of(progress, number * step, (number + 1) * step)
+        solvers += rough_fit(features, labels, c, split.train, pool, fold_progress)
         values.append(np.hstack([solver.decide(split.test) for solver in solvers]))
     if splits:  # going on from the last fold saves most of the final fit's sweeps
         for solver in solvers:
             solver.add(np.setdiff1d(images, splits[-1].train))
     else:
-        solvers = [LinearSvms(features, labels, batch, c * _C_SCALE, images) for batch in batches]
-    gap = _FINAL_GAP if len(batches) == 1 else _FINAL_GAP_OF_MANY
+        solvers = _new_solvers(features, labels, c, images)
+    gap = _FINAL_GAP if len(solvers) == 1 else _FINAL_GAP_OF_MANY
     sweep_until(solvers, gap, _MOST_SWEEPS, pool, part_of(progress, len(splits) * step, 1.0))
     return solvers, np.concatenate(values)
 
 
-def _feature_map(rows: Array, landmarks: Array, diagonal: float, progress: Progress) -> Array:
+def _feature_matrix(rows: Array, landmarks: Array, diagonal: float, progress: Progress) -> Array:
     """(landmarks, dimensions): from kernel values to features of unit variance. Lowers the diagonal in `rows`."""
     from scipy.linalg import eigh
 
@@ -150,7 +195,7 @@ def _choose_c(
         return candidates[len(candidates) // 2]
     guesses, slow = [], np.zeros(len(candidates), bool)
     for number, split in enumerate(splits):
-        solvers = [LinearSvms(features, labels, classes, c * _C_SCALE, split.train) for c in candidates]
+        solvers = [LinearSvms(features, labels, classes, c * C_SCALE, split.train) for c in candidates]
         split_progress = part_of(progress, number / len(splits), (number + 1) / len(splits))
         sweep_until(solvers, _TRIAL_GAP, _TRIAL_SWEEPS, pool, split_progress)
         guesses.append([classes[solver.decide(split.test).argmax(axis=1)] for solver in solvers])

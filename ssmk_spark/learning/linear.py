@@ -16,9 +16,15 @@ from ssmk_spark.core.words import Array
 from ssmk_spark.learning.fitting import ABSENT, Progress
 
 _BLOCK_IMAGES = 256
-_BIAS_FEATURE_SQUARED = 0.1
+BIAS_FEATURE_SQUARED = 0.1
 """The bias is the weight of one more, constant, feature. A larger one slows the descent."""
 _USUAL_SWEEPS = 4
+
+
+def mean_signs(labels: Array, classes: Array) -> Array:
+    """What each class's bias would be with no features, and is pulled towards."""
+    sizes = np.bincount(labels, minlength=classes.max() + 1)[classes]
+    return (2 * sizes / len(labels) - 1).astype(np.float32)
 
 
 class LinearSvms:
@@ -28,9 +34,7 @@ class LinearSvms:
         """It learns from `images`, which are indices."""
         self._features, self._labels, self._c, self._images = features, labels, c, images
         self.classes = classes
-        # The bias is pulled towards the mean sign, which it would be with no features.
-        sizes = np.bincount(labels[images], minlength=classes.max() + 1)[classes]
-        self._bias_origin = (2 * sizes / len(images) - 1).astype(np.float32)
+        self._bias_origin = mean_signs(labels[images], classes)
         self.bias = self._bias_origin.copy()
         self.weights = np.zeros((features.shape[1], len(classes)), np.float32)
         self.gaps = np.ones(len(classes))
@@ -59,13 +63,13 @@ class LinearSvms:
             shortfalls = np.maximum(signs * residuals, 0)
             gaps += (self._c * shortfalls**2 + before**2 / (4 * self._c) - before * residuals).sum(axis=0)
 
-            changes = self._descend(features @ features.T + _BIAS_FEATURE_SQUARED, signs, residuals, before)
+            changes = self._descend(features @ features.T + BIAS_FEATURE_SQUARED, signs, residuals, before)
             self.weights += features.T @ changes
-            self.bias += _BIAS_FEATURE_SQUARED * changes.sum(axis=0)
+            self.bias += BIAS_FEATURE_SQUARED * changes.sum(axis=0)
             self._coefficients[block] = after = before + changes
             dual += (after * (signs - self._bias_origin) - after**2 / (4 * self._c)).sum(axis=0)
         dual -= np.square(self.weights).sum(axis=0) / 2
-        dual -= np.square(self.bias - self._bias_origin) / (2 * _BIAS_FEATURE_SQUARED)
+        dual -= np.square(self.bias - self._bias_origin) / (2 * BIAS_FEATURE_SQUARED)
         self.gaps = gaps / np.maximum(gaps + dual, self._c)
 
     def _descend(self, products: Array, signs: Array, residuals: Array, coefficients: Array) -> Array:

@@ -1,35 +1,33 @@
 """The fitting stage: an exact SVM while its matrix fits the driver, and one on landmarks beyond."""
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ssmk_spark.core.errors import DamagedFileError, InputError
-from ssmk_spark.core.memory import MEGABYTE, affordable_landmarks, exact_fit_bytes
+from ssmk_spark.core.memory import MEGABYTE, affordable_landmarks, exact_fit_bytes, landmark_rows
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
+from ssmk_spark.learning.fitting import CHOOSING_IMAGES, held_out_splits
 from ssmk_spark.learning.landmarks import fit_landmark_svm
-from ssmk_spark.learning.splits import balanced, content_order
+from ssmk_spark.learning.splits import Split
 from ssmk_spark.learning.svm import fit_svm
 from ssmk_spark.model.model import Model
 from ssmk_spark.model.predictor import Predictor
 from ssmk_spark.pipeline.confidence import with_confidence
 from ssmk_spark.pipeline.dataset import Dataset
-from ssmk_spark.pipeline.gram import compute_blocks, find_blocks
+from ssmk_spark.pipeline.gram import compute_blocks
 from ssmk_spark.pipeline.labels import class_numbers, leakage_groups_of, training_side
+from ssmk_spark.pipeline.landmarks import choose_landmarks, in_own_shards
 from ssmk_spark.pipeline.near_copies import link_near_copies
-from ssmk_spark.pipeline.reuse import LARGEST_SHARD, retained_collection
 from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.summing import Summing
 from ssmk_spark.store.blocks import Blocks
-from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.collections import Collection, Digests
 from ssmk_spark.store.manifests import ModelManifest
-from ssmk_spark.store.shards import Series, ShardWriter
 from ssmk_spark.store.vocabularies import FittedVocabulary
-
-log = logging.getLogger(__name__)
 
 _FEW_CHANGES = 0.25
 
@@ -79,32 +77,6 @@ def landmark_count(settings: Settings, images: int, classes: int) -> int | None:
     return count
 
 
-def _landmarks(run: Run, training: Collection, labels: Array, count: int) -> Array:
-    log.info(
-        "The exact matrix of %s images would not fit resources.driver_memory_mb=%s: using %s landmarks (Nystrom)",
-        f"{len(training):,}",
-        run.settings.resources.driver_memory_mb,
-        f"{count:,}",
-    )
-    order = content_order([item.digest for item in training.items], run.settings.seed, "landmarks")
-    return balanced(order, labels, count)
-
-
-def _repack(run: Run, collection: Collection) -> Collection:
-    """The same items in shards of their own, so that blocks against them hold nothing else."""
-    series = Series(collection.words_key, tuple(sorted(shard.key for shard in collection.shards)))
-    writer = ShardWriter(run.store, series, run.settings.resources.shard_images or LARGEST_SHARD)
-    for index, image in collection.stream():
-        writer.add(collection.items[index].digest, image)
-    return retained_collection(run, collection.items, writer.finish())
-
-
-def _compact(run: Run, references: Collection, *others: Collection) -> Collection:
-    """References that are thinly spread over their shards get their own, unless most of their blocks are stored."""
-    stored = find_blocks(run, references, *others)
-    return references if stored.share >= 0.5 else _repack(run, references)
-
-
 def fit(
     run: Run, fitted: FittedVocabulary | None, training: Collection, *queries: Collection, groups: Array | None = None
 ) -> Training:
@@ -120,23 +92,34 @@ def fit(
     count = landmark_count(settings, len(training), len(classes))
     chosen, references = np.arange(len(training)), training
     if count is not None:
-        chosen = _landmarks(run, training, labels, count)
-        references = _compact(run, training.take(chosen), training, *queries)
+        chosen = choose_landmarks(run, training, labels, count)
+        references = in_own_shards(run, training.take(chosen))
     blocks = compute_blocks(run, references, training, *queries)
-    links = None
-    if groups is None and count is None and settings.evaluate.near_copies == "group":
-        links = link_near_copies(run, training)
-    groups = leakage_groups_of(training.items, links) if groups is None else groups[order]
-    with run.stage("Fit SVM", "classes", len(classes)) as stage, one_thread():
-        matrix = blocks.matrix(training, references, np.float64 if count is None else np.float32)
-        diagonal = matrix[chosen, np.arange(len(chosen))]
-        if count is None:
-            result = fit_svm(matrix, labels, groups, settings.svm, run.driver_threads, stage.reach)
-        else:
-            result = fit_landmark_svm(matrix, chosen, labels, groups, settings.svm, run.driver_threads, stage.reach)
+    seeks_copies, links = groups is None and settings.evaluate.near_copies == "group", None
+    groups = leakage_groups_of(training.items) if groups is None else groups[order]
+    if count is not None and landmark_rows(len(training), count) < len(training):
+        split = _held_out(labels, groups)
+        result, diagonal = Summing(run, blocks, training, references, chosen, labels).fit(groups, split)
+    else:
+        if seeks_copies and count is None:
+            links = link_near_copies(run, training)
+            groups = leakage_groups_of(training.items, links)
+        with run.stage("Fit SVM", "classes", len(classes)) as stage, one_thread():
+            matrix = blocks.matrix(training, references, np.float64 if count is None else np.float32)
+            diagonal, threads = matrix[chosen, np.arange(len(chosen))], run.driver_threads
+            if count is None:
+                result = fit_svm(matrix, labels, groups, settings.svm, threads, stage.reach)
+            else:
+                result = fit_landmark_svm(matrix, chosen, labels, groups, settings.svm, threads, stage.reach)
     model = Model(Predictor(settings, fitted, classes, result.svm, references), training)
     model = with_confidence(run, model, result, labels, groups)
     return Training(model, blocks, chosen, diagonal, groups, links, result.unconverged)
+
+
+def _held_out(labels: Array, groups: Array) -> Split:
+    """One split serves, since there are many images. It tests none if all are one leakage group."""
+    everything = np.arange(len(labels))
+    return next(iter(held_out_splits(labels, groups, CHOOSING_IMAGES)), Split(everything, everything[:0]))
 
 
 def train(run: Run, dataset: Dataset) -> Training:
@@ -150,14 +133,14 @@ def train(run: Run, dataset: Dataset) -> Training:
     return replace(training, model=model)
 
 
-def earlier_training(run: Run) -> Collection | None:
+def earlier_training(run: Run) -> Digests | None:
     """The training images of the model that this run will replace."""
     with suppress(InputError, DamagedFileError):
-        return Collection.load(run.store, run.output.folder.manifest(ModelManifest).training)
+        return Digests.load(run.store, run.output.folder.manifest(ModelManifest).training)
     return None
 
 
-def few_changes(earlier: Collection, now: Collection) -> int:
+def few_changes(earlier: Digests, now: Collection) -> int:
     """How many images differ, if they are few and yet the vocabulary is another; else 0."""
-    changed = len({item.digest for item in earlier.items} ^ {item.digest for item in now.items})
+    changed = len(np.setxor1d(earlier.digests, np.array([item.digest for item in now.items], np.bytes_)))
     return changed if changed <= _FEW_CHANGES * len(now) and earlier.words_key != now.words_key else 0

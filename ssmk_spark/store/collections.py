@@ -18,6 +18,8 @@ from ssmk_spark.store.shards import Shard, ShardContents, fullest_first
 from ssmk_spark.store.versions import key_of
 
 _ITEM_COLUMNS = ("id", "label", "split", "group", "digest")
+_NAMELESS = Item("")
+_ITEMS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +52,15 @@ class Collection:
     def of(cls, items: Sequence[Item], stored: Sequence[ShardContents]) -> "Collection":
         """The fullest shard to hold an image serves it."""
         stored = fullest_first(stored, {item.digest for item in items})
-        places: dict[str, tuple[int, int]] = {}
-        for index, contents in enumerate(stored):
-            for slot, digest in enumerate(contents.digests):
-                places.setdefault(digest, (index, slot))
-        shard, slots = np.array([places[item.digest] for item in items], np.int64).reshape(-1, 2).T
-        return cls(items, [contents.shard for contents in stored], shard, slots).take(np.arange(len(items)))
+        # All slots in a row. Arrays take a fifth of a dictionary's memory.
+        held = np.array([digest for contents in stored for digest in contents.digests], np.bytes_)
+        wanted, order = np.array([item.digest for item in items], np.bytes_), np.argsort(held, kind="stable")
+        places = order[np.searchsorted(held, wanted, sorter=order)]
+        assert (held[places] == wanted).all()
+        starts = np.cumsum([0, *(len(contents.digests) for contents in stored)])
+        shard = np.searchsorted(starts, places, side="right") - 1
+        everything = cls(items, [contents.shard for contents in stored], shard, places - starts[shard])
+        return everything.take(np.arange(len(items)))
 
     def __len__(self) -> int:
         return len(self.items)
@@ -86,9 +91,12 @@ class Collection:
     def take(self, indices: Array | Sequence[int]) -> "Collection":
         """These items, with only the shards that they need."""
         indices = np.asarray(indices, np.int64)
+        return replace(self.places(indices), items=[self.items[index] for index in indices.tolist()])
+
+    def places(self, indices: Array) -> "Collection":
+        """Where these items lie, without their names: all that a task needs to read their words or blocks."""
         needed, shard = np.unique(self.shard[indices], return_inverse=True)
-        items = [self.items[index] for index in indices.tolist()]
-        return Collection(items, [self.shards[index] for index in needed], shard, self.slot[indices])
+        return Collection([_NAMELESS] * len(shard), [self.shards[index] for index in needed], shard, self.slot[indices])
 
     def followed_by(self, other: "Collection") -> "Collection":
         """The items of both. A shard that both hold is listed once."""
@@ -136,11 +144,15 @@ class Collection:
 
     def save(self, store: Store) -> str:
         """Store the list of items, not the shards, and return its key."""
-        columns = {name: [getattr(item, name) for item in self.items] for name in _ITEM_COLUMNS}
-        columns["source"] = [item.reader.address if item.reader else None for item in self.items]
+        parts, keys = [], []
+        for start in range(0, max(1, len(self)), _ITEMS_AT_ONCE):
+            some = slice(start, start + _ITEMS_AT_ONCE)
+            columns = {name: [getattr(item, name) for item in self.items[some]] for name in _ITEM_COLUMNS}
+            columns["source"] = [item.reader.address if item.reader else None for item in self.items[some]]
+            keys.append(key_of(columns, self.shard[some].tolist(), self.slot[some].tolist()))
+            parts.append(pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()}))
         shards = [[shard.key, shard.images, shard.points, shard.channels] for shard in self.shards]
-        key = key_of(columns, shards, self.shard.tolist(), self.slot.tolist())
-        table = pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
+        key, table = key_of(keys, shards), pa.concat_tables(parts)
         table = table.append_column("shard", arrow_of(self.shard)).append_column("slot", arrow_of(self.slot))
         write_sealed(store.path(Kind.COLLECTIONS, key), table, {"shards": shards})
         store.retain(Kind.COLLECTIONS, key)
@@ -149,10 +161,26 @@ class Collection:
     @classmethod
     def load(cls, store: Store, key: str) -> "Collection":
         table, facts = parse(read_sealed(store.path(Kind.COLLECTIONS, key)))
-        rows = zip(*(table[name].to_pylist() for name in (*_ITEM_COLUMNS, "source")), strict=True)
+        batches = table.select([*_ITEM_COLUMNS, "source"]).to_batches(_ITEMS_AT_ONCE)
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
         items = [
             Item(identifier, label, split, group, StoredAddress(address) if address else None, digest=digest)
             for identifier, label, split, group, digest, address in rows
         ]
         shards = [Shard(store.path(Kind.SHARDS, name), *sizes) for name, *sizes in facts["shards"]]
         return cls(items, shards, numpy_of(table["shard"]), numpy_of(table["slot"]))
+
+
+@dataclass(frozen=True)
+class Digests:
+    """What images a stored collection holds and under which words, in a fraction of its memory."""
+
+    words_key: str
+    digests: Array
+
+    @classmethod
+    def load(cls, store: Store, key: str) -> "Digests":
+        table, facts = parse(read_sealed(store.path(Kind.COLLECTIONS, key)), ["digest"])
+        name, *sizes = facts["shards"][0]
+        shard = Shard(store.path(Kind.SHARDS, name), *sizes)
+        return cls(shard.words_key, np.array(table["digest"].to_pylist(), np.bytes_))

@@ -8,7 +8,7 @@ import sys
 import pandas as pd
 import pytest
 
-from ssmk_spark.core.memory import affordable_landmarks
+from ssmk_spark.core.memory import landmark_fit_bytes
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.pipeline.estimate import Rates, project
 from tests.helpers import SMALL, read_csv, read_json, sets, ssmk, write_images
@@ -157,12 +157,12 @@ def test_help_imports_nothing_heavy():
 def test_plan_scales_its_rates_to_the_whole_set():
     rates = Rates(image_seconds=0.01, shard_bytes=2000, parquet_bytes=3000, pair_seconds=1e-6, pair_bytes=3)
     costs = project(Settings(), rates, images=360_000, classes=10, sampled=200)
-    assert (costs.pairs, costs.landmarks) == (64_800_180_000, affordable_landmarks(360_000, 10, 4096 << 20))
+    assert (costs.pairs, costs.landmarks) == (64_800_180_000, 4096)
     assert (costs.grids.core_hours, costs.grids.storage_gb) == pytest.approx((1, 1.8))
     assert (costs.gram.core_hours, costs.gram.storage_gb) == pytest.approx((18, 194.4), rel=1e-4)
     assert costs.train.core_hours == pytest.approx(1 + costs.landmarks / 10_000)
     assert costs.gram.driver_memory_gb == pytest.approx(1.43)
-    assert costs.train.driver_memory_gb == pytest.approx(1.43 + 0.9 * 4.295, rel=0.01)
+    assert costs.train.driver_memory_gb == pytest.approx(1.43 + landmark_fit_bytes(360_000, 4096, 10) / 1e9, rel=0.01)
 
 
 def test_plan(images, tmp_path):

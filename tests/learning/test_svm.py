@@ -206,6 +206,7 @@ def test_the_landmark_fit_keeps_to_its_memory():
     count = affordable_landmarks(1500, 10, 15_000_000)
     assert landmark_fit_bytes(1500, count, 10) <= 13_500_000 < landmark_fit_bytes(1500, count + 1, 10)
     assert affordable_landmarks(10**6, 1000, 15_000_000) == 0
+    assert affordable_landmarks(10**5, 100, 1 << 30) == affordable_landmarks(10**8, 100, 1 << 30) > 4096
     rows = gaussian(x, x[:count]).astype(np.float32)
     on_landmarks(rows, labels, [1], diagonal=0.9, held_out_values=False)  # its imports are not to be counted
     tracemalloc.start()
