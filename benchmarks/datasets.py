@@ -7,7 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from joblib import Parallel, delayed
 from PIL import Image
 
@@ -24,6 +27,8 @@ MSRC7 = ("building", "tree", "cow", "aeroplane", "face", "car", "bike")
 _MSRC_GROUPS = {2: "tree", 3: "building", 4: "aeroplane", 5: "cow", 6: "face", 7: "car", 8: "bike", 13: "book"}
 _PER_CLASS = 120
 _SMALLEST_CROP = 0.75  # of each side
+PACKED_SIDE = 64
+_PACK_IMAGES, _ROW_GROUP_IMAGES = 25_000, 2500
 
 Labelled = list[tuple[Path, str]]
 
@@ -99,3 +104,30 @@ def _write_crops(source: Path, targets: Sequence[Path], seed: int) -> None:
         size = np.maximum(1, photo.size * rng.uniform(_SMALLEST_CROP, 1, 2)).astype(int)
         corner = rng.integers(0, photo.size - size + 1)
         photo.crop((*corner, *(corner + size))).save(target, quality=85)
+
+
+def packed_crops(sources: Sequence[Path], count: int, folder: Path, seed: int = 0) -> Path:
+    """Small random crops of these photos, in a random order, as a folder of Parquet files."""
+    folder.mkdir(parents=True)
+    thumbnails = [np.asarray(Image.open(source).convert("RGB").resize((2 * PACKED_SIDE,) * 2)) for source in sources]
+    labels = [source.parent.name for source in sources]
+    Parallel(n_jobs=-1, prefer="threads")(
+        delayed(_write_pack)(thumbnails, labels, range(start, min(count, start + _PACK_IMAGES)), folder, seed)
+        for start in range(0, count, _PACK_IMAGES)
+    )
+    return folder
+
+
+def _write_pack(
+    thumbnails: Sequence[np.ndarray], labels: Sequence[str], numbers: range, folder: Path, seed: int
+) -> None:
+    rng, rows = np.random.default_rng([seed, numbers.start]), []
+    for number, photo in zip(numbers, rng.integers(len(thumbnails), size=len(numbers)), strict=True):
+        height, width = (2 * PACKED_SIDE * rng.uniform(_SMALLEST_CROP, 1, 2)).astype(int)
+        top, left = rng.integers(2 * PACKED_SIDE - height + 1), rng.integers(2 * PACKED_SIDE - width + 1)
+        crop = cv2.resize(thumbnails[photo][top : top + height, left : left + width, ::-1], (PACKED_SIDE, PACKED_SIDE))
+        _, content = cv2.imencode(".jpg", crop, [cv2.IMWRITE_JPEG_QUALITY, 85])
+        path = f"{labels[photo]}/{seed}-{number:07}.jpg"
+        rows.append({"path": path, "label": labels[photo], "group": str(photo), "content": content.tobytes()})
+    target = folder / f"part-{numbers.start // _PACK_IMAGES:05}.parquet"
+    pq.write_table(pa.Table.from_pylist(rows), target, row_group_size=_ROW_GROUP_IMAGES)
