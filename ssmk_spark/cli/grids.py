@@ -27,7 +27,7 @@ def grids(images: str, out: str, **shared: Any) -> Summary:
     from ssmk_spark.store.output import SKIPPED, Results
 
     batch, target = Batch(**shared), Location.parse(out)
-    source = open_input(images, batch.choices.input, "images")
+    source = open_input(images, batch.choices.input, "images", runner=batch.runner, out=target)
     settings = source.settings(batch.choices)
     with batch.run(Results.of(GridsManifest, SKIPPED, published.FOLDER), settings, target) as run:
         work = partial(make_grids, run, source.location)

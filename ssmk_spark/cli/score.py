@@ -37,7 +37,7 @@ def score(model: str, images: str, out: str, **shared: Any) -> Summary:
     batch, target = Batch(**shared), Location.parse(out)
     question = open_question(Labels, 1, model, batch)
     settings, references = question.manifest.settings, question.targets()
-    source = open_input(images, settings.input)
+    source = open_input(images, settings.input, runner=batch.runner, out=target)
     if source.images and not any(item.label for item in source.images):
         raise no_labels(source.location)
     results = Results.of(ScoreManifest, SKIPPED, "metrics.json", "report.html", "predictions.csv")

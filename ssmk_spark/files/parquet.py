@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,20 +20,30 @@ from ssmk_spark.files.prefetch import prefetch_map
 
 MAGIC = b"PAR1"
 _SUFFIXES = (".parquet", ".parq", ".pq")
+_TEXT_SUFFIXES = (".md", ".txt", ".json", ".yaml", ".yml")
 _FILES_TO_TRY = 8
 """A folder is no table if none of its files is named as Parquet, and none of the first few starts like it."""
 
 
-def is_parquet(location: Location) -> bool:
-    return location.read(len(MAGIC)) == MAGIC
+def is_parquet(location: Location, size: int | None = None) -> bool:
+    return location.read(len(MAGIC), size) == MAGIC
+
+
+def named_as_part(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 @contextmanager
 def parquet_file(location: Location) -> Iterator[pq.ParquetFile]:
     """The open file. A damaged one is an InputError, also where that shows only as it is read."""
+    with damage_as_input_error(location), location.open() as file:
+        yield pq.ParquetFile(file, pre_buffer=False)
+
+
+@contextmanager
+def damage_as_input_error(location: Location) -> Iterator[None]:
     try:
-        with location.open() as file:
-            yield pq.ParquetFile(file, pre_buffer=False)
+        yield
     except FileNotFoundError:
         raise InputError(f"{location} does not exist.") from None
     except (pa.ArrowInvalid, OSError) as error:
@@ -117,11 +128,17 @@ def open_part(file: Location, folders: Sequence[str] = ()) -> Part:
 
 
 def open_parts(folder: Location, entries: Sequence[Entry]) -> list[Part]:
-    """The parts among a folder's files; none if it is no table."""
-    names = _part_names(folder, [entry for entry in entries if not _is_bookkeeping(entry.name)])
-    if names:
-        _refuse_versioned_table(folder, entries)
+    """`entries` are those that `part_entries` gives."""
+    names = [entry.name for entry in entries]
     return list(prefetch_map(lambda name: open_part(folder / name, name.split("/")[:-1]), names, folder.remote))
+
+
+def part_entries(folder: Location, entries: Sequence[Entry]) -> list[Entry]:
+    """The parts among a folder's files; none if it is no table."""
+    parts = _parts_among(folder, [entry for entry in entries if not _is_bookkeeping(entry.name)])
+    if parts:
+        _refuse_versioned_table(folder, entries)
+    return parts
 
 
 def _is_bookkeeping(name: str) -> bool:
@@ -129,13 +146,17 @@ def _is_bookkeeping(name: str) -> bool:
     return any(step.startswith("_") and "=" not in step for step in name.split("/"))
 
 
-def _part_names(folder: Location, entries: Sequence[Entry]) -> list[str]:
-    named = [entry.name for entry in entries if entry.name.lower().endswith(_SUFFIXES)]
-    others = [entry.name for entry in entries if entry.size > 0 and not entry.name.lower().endswith(_SUFFIXES)]
-    if not named and not any(is_parquet(folder / name) for name in others[:_FILES_TO_TRY]):
+def _parts_among(folder: Location, entries: Sequence[Entry]) -> list[Entry]:
+    def starts_as_part(entry: Entry) -> bool:
+        return is_parquet(folder / entry.name, entry.size)
+
+    named = [entry for entry in entries if named_as_part(entry.name)]
+    others = [
+        entry for entry in entries if entry.size > 0 and not entry.name.lower().endswith(_SUFFIXES + _TEXT_SUFFIXES)
+    ]
+    if not named and not any(map(starts_as_part, others[:_FILES_TO_TRY])):
         return []
-    verdicts = prefetch_map(lambda name: is_parquet(folder / name), others, folder.remote)
-    return sorted(named + [name for name, verdict in zip(others, verdicts, strict=True) if verdict])
+    return sorted([*named, *compress(others, prefetch_map(starts_as_part, others, folder.remote))])
 
 
 def _refuse_versioned_table(folder: Location, entries: Sequence[Entry]) -> None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from ssmk_spark.core.errors import InputError
@@ -11,13 +12,16 @@ from ssmk_spark.core.settings import InputSettings, Settings
 from ssmk_spark.files.location import Location, PathLike
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.grids import import_grids
+from ssmk_spark.pipeline.listing import workers_for
 from ssmk_spark.pipeline.run import Run
+from ssmk_spark.pipeline.runner import Runner
 from ssmk_spark.pipeline.survey import survey
 from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.sources.base import GridSource, ImageSource, Item
 from ssmk_spark.sources.opening import open_source
-from ssmk_spark.sources.reading import grid_digest
+from ssmk_spark.sources.reading import grid_digest, is_packed
 from ssmk_spark.sources.selection import Selection
+from ssmk_spark.sources.workers import Workers
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.folder import Folder
 from ssmk_spark.store.manifests import GridsManifest
@@ -107,7 +111,10 @@ class Images(Input):
 
     def dataset(self, run: Run, given: Origin | None) -> Dataset:
         self.announce(run)
-        found = survey(run, self.images)
+        found = survey(run, self.images, self.source.pack_indexes)
+        if found.items and is_packed(found.items[0]):
+            found.items.sort(key=attrgetter("id"))  # as loose files are, so that results are the same
+            found.tally.skipped.sort()
         fitted = given.fitted if given else None
         return Dataset(
             found.items,
@@ -250,8 +257,8 @@ def check_same_words(one: Collection, other: Collection, names: tuple[object, ob
         )
 
 
-def _has_images(location: Location, selection: InputSettings) -> bool:
-    source = open_source(location, selection, labelled=False)
+def _has_images(location: Location, selection: InputSettings, workers: Workers) -> bool:
+    source = open_source(location, selection, labelled=False, workers=workers)
     return isinstance(source, ImageSource) and any(item.expected for item in source.items)
 
 
@@ -261,21 +268,26 @@ def open_input(
     wanted: Literal["images", "grids", "either"] = "either",
     labelled: bool = True,
     group_twins: bool = False,
+    runner: Runner | None = None,
+    out: Location | None = None,
 ) -> Input:
-    """A folder of images stays one after grids were written into it; `wanted` can ask for those grids."""
-    location = Location.parse(path)
+    """A folder of images stays one after grids were written into it; `wanted` can ask for those grids.
+
+    The runner is used only for a heavy listing. `out` is the output folder, whose last run may spare that listing.
+    """
+    location, workers = Location.parse(path), workers_for(runner, out)
     folder, usual = grids_folder(location), None
     if folder and folder.location == location:
         if wanted == "images":
             folder = None
         elif wanted == "either" and not folder.has(GridsManifest):
-            folder = None if _has_images(location, selection) else folder
+            folder = None if _has_images(location, selection, workers) else folder
         elif wanted == "either" and holds_its_images(folder):
             usual, folder = folder.manifest(GridsManifest).settings, None
     found: Input
     if folder:
         found = StoredGrids(folder, Selection(selection, labelled))
-    elif isinstance(source := open_source(location, selection, labelled, group_twins), ImageSource):
+    elif isinstance(source := open_source(location, selection, labelled, group_twins, workers), ImageSource):
         found = Images(source, usual)
     else:
         assert isinstance(source, GridSource)

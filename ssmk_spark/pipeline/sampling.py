@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.core.words import Array
@@ -14,6 +16,7 @@ from ssmk_spark.pipeline.rejects import Rejects, raise_if_any
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.survey import is_light
 from ssmk_spark.sources.base import Item
+from ssmk_spark.sources.reading import in_reading_order, reading_order
 
 _LIGHT_IMAGES = 256
 _LIGHT_BYTES = 64 * MEGABYTE
@@ -65,7 +68,7 @@ def measure_ranges(run: Run, deep: Sequence[Item]) -> tuple[ValueRange, ...]:
     with run.task_stage(
         "Measure range", "images", len(deep), light=is_light(deep, _LIGHT_IMAGES, _LIGHT_BYTES)
     ) as stage:
-        results = stage.map(partial(_measure, run.settings.input.bands), stage.chunks(deep, 250, 8))
+        results = stage.map(partial(_measure, run.settings.input.bands), stage.chunks(in_reading_order(deep), 250, 8))
     raise_if_any(rejects for _, rejects in results)
     return shared_ranges([found for ranges, _ in results for found in ranges])
 
@@ -96,8 +99,9 @@ def sample_descriptors(
     count: int,
     projections: Sequence[Projection | None],
 ) -> Samples:
-    """Up to `count` projected vectors of each image and descriptor."""
-    items = task.items
+    """Up to `count` projected vectors of each image and descriptor, in the order of the task's items."""
+    order = reading_order(task.items)
+    items = [task.items[index] for index in order]
     with run.task_stage(name, "images", len(items), light=is_light(items, _LIGHT_IMAGES, _LIGHT_BYTES)) as stage:
         kept_bytes = _KEPT_BYTES_WITH_NETWORK if extractor.network else _KEPT_PIXEL_BYTES
         work = partial(_sample, extractor, projections, count, kept_bytes // len(items))
@@ -108,4 +112,7 @@ def sample_descriptors(
         total.by_image += samples.by_image
         total.pooled += samples.pooled
         total.decoded |= samples.decoded
+    places = np.argsort(order)
+    total.by_image = [total.by_image[place] for place in places]
+    total.pooled = [total.pooled[place] for place in places] if total.pooled else []
     return total

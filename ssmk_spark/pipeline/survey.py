@@ -1,19 +1,22 @@
 """The first stage: which files look like whole images, and the hash of each one's content. Nothing is decoded yet."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
 
 from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.core.memory import MEGABYTE
+from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import Content, inspect_image
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.tally import Tally
-from ssmk_spark.sources.base import Item
-from ssmk_spark.sources.reading import digest_of, prefetch_items, read_item
-from ssmk_spark.store.surveys import Finding, load_findings, save_findings
+from ssmk_spark.sources.base import Item, Reader
+from ssmk_spark.sources.reading import digest_of, is_packed, iter_contents, prefetch_items, read_item, reading_order
+from ssmk_spark.store.surveys import FINDING, load_findings, mark_of, save_findings
 
+_TASK_FILES, _LEAST_TASK_FILES = 4000, 64
 _LIGHT_FILES = 20_000
 _LIGHT_BYTES = 500 * MEGABYTE
 
@@ -29,10 +32,10 @@ class Survey:
 
 @dataclass(frozen=True)
 class _Task:
-    """Items to look at, and by address the earlier findings that may still hold for them."""
+    """Items to look at, and for each its earlier finding, which may still hold."""
 
     items: Sequence[Item]
-    earlier: dict[str, Finding]
+    earlier: Array
 
     def __len__(self) -> int:
         return len(self.items)
@@ -52,63 +55,99 @@ def is_light(items: Sequence[Item], most_files: int, most_bytes: int) -> bool:
     return sum(sizes) <= most_bytes
 
 
-def _address(item: Item) -> str:
-    return (item.reader and item.reader.address) or ""
+def _reader(item: Item) -> Reader:
+    assert item.reader is not None
+    return item.reader
 
 
-def _examine(task: _Task) -> list[Finding | UnreadableImageError]:
-    def read(item: Item) -> Finding | UnreadableImageError | tuple[str | None, Content]:
-        assert item.reader is not None
-        # The stamp is taken first: a change during the read then shows in the next run's.
-        stamp, earlier = item.reader.stamp(), task.earlier.get(_address(item))
-        if stamp and earlier and earlier.stamp == stamp:
-            return earlier
-        content = read_item(item)
-        return content if isinstance(content, UnreadableImageError) else (stamp, content)
-
-    return [_finding(*found) if isinstance(found, tuple) else found for found in prefetch_items(read, task.items)]
+def _with_stamp(item: Item, earlier_stamp: bytes) -> tuple[bytes, Content | UnreadableImageError | None]:
+    """A loose item's stamp, and its content unless that is the earlier stamp."""
+    # The stamp is taken first: a change during the read then shows in the next run's.
+    stamp = mark_of(_reader(item).stamp())
+    return stamp, None if stamp and stamp == earlier_stamp else read_item(item)
 
 
-def _finding(stamp: str | None, content: Content) -> Finding | UnreadableImageError:
-    try:
-        return Finding(stamp, digest_of(content), inspect_image(content).deep)
-    except UnreadableImageError as error:
-        return error
+def _examine(task: _Task) -> tuple[Array, dict[int, UnreadableImageError]]:
+    """The task's findings as they are now, and by their place in it what is wrong with the unusable items."""
+    findings, errors = task.earlier.copy(), {}
+    read: Iterator[tuple[bytes, Content | UnreadableImageError | None]]
+    if all(map(is_packed, task.items)):
+        read = zip((mark_of(_reader(item).stamp()) for item in task.items), iter_contents(task.items), strict=True)
+    else:
+        stamps = dict(zip(map(id, task.items), findings["stamp"].tolist(), strict=True))
+        read = prefetch_items(lambda item: _with_stamp(item, stamps[id(item)]), task.items)
+    for index, (stamp, content) in enumerate(read):
+        try:
+            if isinstance(content, UnreadableImageError):
+                raise content
+            if content is not None:
+                findings[index] = (findings["address"][index], stamp, digest_of(content), inspect_image(content).deep)
+        except UnreadableImageError as error:
+            errors[index] = type(error)(*error.args)  # without its traceback, which holds the content
+    return findings, errors
 
 
-def _still_holds(item: Item, earlier: Finding | None) -> bool:
-    return bool(earlier and item.reader and item.reader.listed and item.reader.stamp() == earlier.stamp)
+def _recalled(items: Sequence[Item], earlier: Array) -> Array:
+    """For each item its earlier finding, or one that has only its address."""
+    findings = np.zeros(len(items), FINDING)
+    findings["address"] = np.fromiter((mark_of(_reader(item).address) for item in items), "S16", len(items))
+    if len(earlier):
+        places = np.searchsorted(earlier["address"], findings["address"]).clip(max=len(earlier) - 1)
+        known = earlier["address"][places] == findings["address"]
+        findings[known] = earlier[places[known]]
+    return findings
 
 
-def survey(run: Run, items: Sequence[Item]) -> Survey:
-    """Reads only the files whose stamp differs from the last run's."""
-    earlier = load_findings(run.store)
-    findings: list[Finding | UnreadableImageError | None] = [earlier.get(_address(item)) for item in items]
-    pending = [index for index, item in enumerate(items) if not _still_holds(item, earlier.get(_address(item)))]
+def _still_hold(items: Sequence[Item], findings: Array) -> Array:
+    """Whether each finding is known to hold without any I/O, (items,)."""
+    mark = lru_cache(maxsize=1024)(mark_of)  # a pack's members share its stamp
+    holding = np.zeros(len(items), bool)
+    for index in map(int, np.flatnonzero(findings["stamp"] != b"")):
+        reader = _reader(items[index])
+        holding[index] = reader.listed and mark(reader.stamp()) == findings["stamp"][index]
+    return holding
+
+
+def _lasting(findings: Array) -> Array:
+    """Those that the next run may trust, sorted by address. An address that two items share tells nothing."""
+    _, firsts, counts = np.unique(findings["address"], return_index=True, return_counts=True)
+    trusted = (findings["address"] != b"") & (findings["stamp"] != b"")
+    return findings[firsts[(counts == 1) & trusted[firsts]]]
+
+
+def _read(run: Run, items: Sequence[Item], findings: Array) -> dict[int, UnreadableImageError]:
+    """Bring the findings up to date. Gives what is wrong with the unusable items, by index."""
+    pending: Array = np.flatnonzero(~_still_hold(items, findings))
+    pending = pending[reading_order([items[index] for index in pending])]
     unread = [items[index] for index in pending]
-    if any(item.expected and _address(item) not in earlier for item in unread):
+    if any(item.expected and not digest for item, digest in zip(unread, findings["digest"][pending], strict=True)):
         run.runner.start()  # new images mean work for it
-    light = is_light(unread, _LIGHT_FILES, _LIGHT_BYTES)
+    light, errors = is_light(unread, _LIGHT_FILES, _LIGHT_BYTES), {}
     with run.task_stage("Read images", "files", len(items), len(items) - len(pending), light) as stage:
-        tasks = [
-            _Task(chunk, {address: earlier[address] for address in map(_address, chunk) if address in earlier})
-            for chunk in stage.chunks(unread, 4000, 64)
-        ]
-        for index, finding in zip(pending, chain.from_iterable(stage.map(_examine, tasks)), strict=True):
-            findings[index] = finding
+        chunks = [pending[places] for places in stage.chunks(range(len(pending)), _TASK_FILES, _LEAST_TASK_FILES)]
+        tasks = [_Task([items[index] for index in chunk], findings[chunk]) for chunk in chunks]
+        for chunk, (found, failed) in zip(chunks, stage.map(_examine, tasks), strict=True):
+            findings[chunk] = found
+            errors.update({int(chunk[place]): error for place, error in failed.items()})
+    return errors
 
-    usable, deep, tally, lasting = [], set(), Tally(), {}
-    namesakes = Counter(map(_address, items))
-    for item, found in zip(items, findings, strict=True):
-        assert found is not None
-        if isinstance(found, UnreadableImageError):
-            tally.note(item, found)
-            continue
-        usable.append(replace(item, digest=found.digest))
-        if found.deep:
-            deep.add(found.digest)
-        if found.stamp and _address(item) and namesakes[_address(item)] == 1:
-            lasting[_address(item)] = found
-    if lasting != earlier:
-        save_findings(run.store, lasting)
-    return Survey(usable, frozenset(deep), tally)
+
+def survey(run: Run, items: Sequence[Item], pack_indexes: Mapping[str, bytes] | None = None) -> Survey:
+    """Reads only the files whose stamp differs from the last run's. `pack_indexes` are kept for the next run."""
+    findings, tally = _surveyed(run, items, pack_indexes or {})
+    digests = (digest.decode() for digest in findings["digest"])
+    usable = [item.with_digest(digest) for item, digest in zip(items, digests, strict=True) if digest]
+    return Survey(usable, frozenset(digest.decode() for digest in findings["digest"][findings["deep"]]), tally)
+
+
+def _surveyed(run: Run, items: Sequence[Item], pack_indexes: Mapping[str, bytes]) -> tuple[Array, Tally]:
+    """Each item's finding, which is empty if it cannot be used."""
+    earlier, tally = load_findings(run.store), Tally()
+    findings = _recalled(items, earlier)
+    for index, error in sorted(_read(run, items, findings).items()):
+        tally.note(items[index], error)
+        findings[index] = (findings["address"][index], b"", b"", False)
+    lasting = _lasting(findings)
+    if not np.array_equal(lasting, earlier):
+        save_findings(run.store, lasting, pack_indexes)
+    return findings, tally

@@ -9,7 +9,8 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.sources.items import Item, check_spelling
 from ssmk_spark.sources.layout import label_by_folders
 from ssmk_spark.sources.masks import Suspects, refuse_masks, suspects_among
-from ssmk_spark.sources.readers import Reader, reader_at
+from ssmk_spark.sources.packs.addresses import reader_at
+from ssmk_spark.sources.readers import Reader
 from ssmk_spark.sources.selection import Selection
 from ssmk_spark.sources.twins import with_twins_grouped
 
@@ -31,7 +32,8 @@ class Source(ABC):
 class ImageSource(Source):
     """Images, each with a reader. With `in_folders`, the ids are paths whose folders give labels and splits.
 
-    `twins` tells of those that were let through as groups.
+    A label or a split that an item brings along counts before its folders'.
+    `twins` tells of those that were let through as groups. `pack_indexes` spare the next run the listing of its packs.
     """
 
     def __init__(self, location: Location, items: list[Item], in_folders: bool = False) -> None:
@@ -39,18 +41,20 @@ class ImageSource(Source):
         self.items = items
         self.in_folders = in_folders
         self.twins: Suspects | None = None
+        self.pack_indexes: dict[str, bytes] = {}
 
     def select(self, selection: Selection) -> None:
         images = [item for item in self.items if item.expected] or self.items
         selection.check([item.id for item in images], self.location)
+        brings_labels = not self.in_folders or any(item.label for item in self.items)
         items = [item for item in self.items if not selection.excludes(item.id)]
         if self.in_folders and selection.labelled and (twins := refuse_masks(items, selection, self.location)):
             items, self.twins = with_twins_grouped(items, twins), suspects_among(twins)
         if self.in_folders:
-            items = label_by_folders(items, selection, self.location)
+            items = label_by_folders(items, selection, self.location, brings_labels)
         else:
             items = [selection.relabel(item) for item in items]
-        if selection.labelled and (selection.label_pattern or not self.in_folders):
+        if selection.labelled and (selection.label_pattern or brings_labels):
             check_spelling((item.label for item in items if item.expected), self.location)
         self.excluded = sum(item.expected for item in self.items) - sum(item.expected for item in items)
         self.items = items

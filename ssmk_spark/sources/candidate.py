@@ -9,6 +9,7 @@ from ssmk_spark.files import parquet
 from ssmk_spark.files.location import Entry, Location
 from ssmk_spark.files.owned import OWNED
 from ssmk_spark.sources.readers import HEAD_BYTES
+from ssmk_spark.sources.workers import Workers
 
 _IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|png|gif|bmp|tiff?|webp|avif|jp2|j2k|jpx|p[bgpn]m|hei[cf]|jxl)$", re.IGNORECASE
@@ -25,10 +26,13 @@ def named_as_image(name: str) -> bool:
 class Candidate:
     """A file or folder that exists. `labelled` says whether its labels will be used."""
 
-    def __init__(self, location: Location, is_folder: bool, labelled: bool = True) -> None:
+    def __init__(
+        self, location: Location, is_folder: bool, labelled: bool = True, workers: Workers | None = None
+    ) -> None:
         self.location = location
         self.is_folder = is_folder
         self.labelled = labelled
+        self.workers = workers or Workers()
         self.opened_ns = time.time_ns()
 
     @cached_property
@@ -39,19 +43,30 @@ class Candidate:
     @cached_property
     def entries(self) -> list[Entry]:
         """The files below a folder, sorted, without hidden ones and our own results. A file has none."""
-        return _without_results(self.location.files(_hidden)) if self.is_folder else []
+        return _without_results(self.location.files(is_hidden)) if self.is_folder else []
+
+    @cached_property
+    def parquet_entries(self) -> list[Entry]:
+        """The files of the Parquet table that a folder is, if it is one. A folder with images is not."""
+        if any(named_as_image(entry.name) for entry in self.entries):
+            return []
+        return parquet.part_entries(self.location, self.entries)
+
+    @cached_property
+    def first_parquet_part(self) -> parquet.Part | None:
+        if not self.is_folder:
+            return parquet.open_part(self.location) if self.head.startswith(parquet.MAGIC) else None
+        return next(iter(parquet.open_parts(self.location, self.parquet_entries[:1])), None)
 
     @cached_property
     def parquet_parts(self) -> list[parquet.Part]:
-        """The parts of the Parquet table that this is, if it is one. A folder with images is not."""
-        if not self.is_folder:
-            return [parquet.open_part(self.location)] if self.head.startswith(parquet.MAGIC) else []
-        if any(named_as_image(entry.name) for entry in self.entries):
+        """The parts of the Parquet table that this file or folder is, if it is one."""
+        if self.first_parquet_part is None:
             return []
-        return parquet.open_parts(self.location, self.entries)
+        return [self.first_parquet_part, *parquet.open_parts(self.location, self.parquet_entries[1:])]
 
 
-def _hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 

@@ -33,6 +33,10 @@ class Item:
     expected: bool = True
     digest: str = ""
 
+    def with_digest(self, digest: str) -> "Item":
+        """Several times as fast as `dataclasses.replace`."""
+        return Item(self.id, self.label, self.split, self.group, self.reader, self.expected, digest)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Several times as fast as a frozen dataclass's own pickling."""
         return Item, (self.id, self.label, self.split, self.group, self.reader, self.expected, self.digest)
@@ -43,12 +47,17 @@ def as_label(text: str | None) -> str | None:
     return unicodedata.normalize("NFC", text) if text else None
 
 
-def item_of_row(identifier: str, row: Mapping[str, str], where: str, reader: Reader | None = None) -> Item:
-    """An item from the label, split and group cells of a table's row."""
-    split = row.get("split", "").strip()
+def split_of(cell: str, where: str) -> str | None:
+    split = cell.strip()
     if split and split.casefold() not in SPLITS:
         raise InputError(f"{where} has the split {split!r}. Use train, validation or test.")
-    return Item(identifier, as_label(row.get("label")), SPLITS.get(split.casefold()), row.get("group") or None, reader)
+    return SPLITS.get(split.casefold())
+
+
+def item_of_row(identifier: str, row: Mapping[str, str], where: str, reader: Reader | None = None) -> Item:
+    """An item from the label, split and group cells of a table's row."""
+    split = split_of(row.get("split", ""), where)
+    return Item(identifier, as_label(row.get("label")), split, row.get("group") or None, reader)
 
 
 def check_spelling(labels: Iterable[str | None], where: Location) -> None:

@@ -50,19 +50,30 @@ class _Ambiguous(Exception):
         self.splits, self.strays = list(splits), list(strays)
 
 
-def label_by_folders(items: Sequence[Item], selection: Selection, where: Location) -> list[Item]:
-    """The items with their labels and splits. Where labels are needed, a split that has none is left out."""
+def label_by_folders(
+    items: Sequence[Item], selection: Selection, where: Location, brings_labels: bool = False
+) -> list[Item]:
+    """The items with their labels and splits. Where labels are needed, a split that has none is left out.
+
+    With `brings_labels` they keep their own. Likewise, folders are splits only if no item brings one.
+    """
     root = _tree([item for item in items if item.expected] or items)
+    brings_splits = any(item.split for item in items)
     try:
         _read_layout(root, selection.labelled)
     except _Ambiguous as doubt:
-        if selection.labelled:
+        if selection.labelled and not brings_labels:
             raise _ambiguity_error(doubt, where) from None
+        if brings_labels and len({folder.split for folder in doubt.splits}) < 2:
+            root = _Folder()  # a lone `train` is then a class, or else makes no difference
     meanings = {folder: _meaning(root, folder) for folder in {_folder_of(item) for item in items}}
     placed = []
     for item in items:
         label, split = meanings[_folder_of(item)]
-        placed.append(selection.relabel(Item(item.id, label, split, item.group, item.reader, item.expected)))
+        label, split = item.label if brings_labels else label, item.split if brings_splits else split
+        if (label, split) != (item.label, item.split):
+            item = Item(item.id, label, split, item.group, item.reader, item.expected)
+        placed.append(selection.relabel(item))
     if selection.labelled:
         placed = _without_unlabelled_splits(placed, where)
     # Images that wait for a prediction are never learned from.
@@ -212,6 +223,11 @@ def _without_unlabelled_splits(items: list[Item], where: Location) -> list[Item]
         return items
     if bare:
         first = next(item for item in items if item.split in bare and item.expected)
-        _log.warning("Folders of %s without labels are left out, such as %s/.", where, _folder_of(first))
+        if folder := _folder_of(first):
+            _log.warning("Folders of %s without labels are left out, such as %s/.", where, folder)
+        else:
+            _log.warning(
+                "The %s images of %s have no labels and are left out, such as %s.", first.split, where, first.id
+            )
     kept = [item for item in items if item.split not in bare]
     return [replace(item, split=None) for item in kept] if labelled <= {"train", None} else kept

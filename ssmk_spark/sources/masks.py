@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -130,16 +131,21 @@ def _twins_error(suspects: Suspects, where: Location) -> InputError:
 
 def _families(images: Sequence[Item]) -> list[list[_Picture]]:
     """The sets of two or more images whose paths are the same without suffixes and the words for photo and mask."""
-    folders: dict[str, tuple[str, str]] = {}
-    families: dict[tuple[str, str], list[_Picture]] = defaultdict(list)
-    for item in images:
+    bare_folder_of = cache(_bare_folder)
+
+    def family_and_picture(item: Item) -> tuple[tuple[str, str], tuple[str, str]]:
         folder, _, name = item.id.rpartition("/")
         stem, dot, ending = name.rpartition(".")
-        if folder not in folders:
-            folders[folder] = _bare_folder(folder)
-        bare_folder, folder_glob = folders[folder]
-        bare_stem, stem_glob = _bare_stem(stem)
-        families[bare_folder, bare_stem].append(_Picture(item, dot + ending, folder_glob or stem_glob))
+        (bare_folder, folder_glob), (bare_stem, stem_glob) = bare_folder_of(folder), _bare_stem(stem if dot else name)
+        return (bare_folder, bare_stem), (dot + ending if dot else "", folder_glob or stem_glob)
+
+    # Most images have no family, and their hashes show that in far less memory than their names.
+    hashes = np.fromiter((hash(family_and_picture(item)[0]) for item in images), np.int64, len(images))
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    families: dict[tuple[str, str], list[_Picture]] = defaultdict(list)
+    for index in map(int, np.flatnonzero(counts[kinds] > 1)):
+        family, (suffix, mask_glob) = family_and_picture(images[index])
+        families[family].append(_Picture(images[index], suffix, mask_glob))
     return [family for family in families.values() if len(family) > 1]
 
 
@@ -177,4 +183,5 @@ def _photo_first(picture: _Picture) -> tuple[bool, bool, int]:
 def _masks_in(family: Sequence[_Picture]) -> list[_Picture]:
     photo, *others = family
     stem = photo.item.id.removesuffix(photo.suffix)
+    others = [other for other in others if other.item.id != photo.item.id]  # namesakes in packs are other photos
     return [other for other in others if other.mask_glob or other.item.id == stem + other.suffix]

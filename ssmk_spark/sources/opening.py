@@ -11,17 +11,22 @@ from ssmk_spark.sources import kinds
 from ssmk_spark.sources.base import Source
 from ssmk_spark.sources.candidate import Candidate
 from ssmk_spark.sources.selection import Selection
+from ssmk_spark.sources.workers import Workers
 
 
 def open_source(
-    path: PathLike | Location, settings: InputSettings, labelled: bool = True, group_twins: bool = False
+    path: PathLike | Location,
+    settings: InputSettings,
+    labelled: bool = True,
+    group_twins: bool = False,
+    workers: Workers | None = None,
 ) -> Source:
     """The images or word grids at a path. Without `labelled`, doubts that concern only labels are no error."""
     location = Location.parse(path)
     found = location.kind()
     if found is None:
         raise InputError(f"{location} does not exist.")
-    candidate = Candidate(location, found == "folder", labelled)
+    candidate = Candidate(location, found == "folder", labelled, workers)
     for kind in _kinds():
         source: Source | None = kind.try_open(candidate)
         if source is not None:

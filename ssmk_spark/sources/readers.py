@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.core.errors import UnreadableImageError
 from ssmk_spark.features.decoding import Content, NotAnImageError, starts_like_image
 from ssmk_spark.files.backend import AccessError
 from ssmk_spark.files.location import Entry, Location
@@ -86,14 +86,15 @@ class FileReader(Reader):
             size = self.file.stat().size
             if size < 0:  # which includes a pipe, where reading would wait for ever
                 raise FileNotFoundError
-        if not self.expected and not starts_like_image(self.file.read(HEAD_BYTES)):
+        if not self.expected and not starts_like_image(self.file.read(HEAD_BYTES, size)):
             raise NotAnImageError("not an image")
-        if size is None:  # asking a store for the size would take one more request
-            data = self.file.read(MAX_FILE_BYTES + 1)
-            _check_size(len(data))
-            return data
-        _check_size(size)
-        return self.file.read()
+        if size is not None and size > MAX_FILE_BYTES:
+            raise too_large()
+        # Asking a store for an unknown size would take one more request.
+        data = self.file.read(MAX_FILE_BYTES + 1 if size is None else None, size)
+        if len(data) > MAX_FILE_BYTES:
+            raise too_large()
+        return data
 
     def stamp(self) -> str | None:
         if self.listed:
@@ -121,9 +122,8 @@ class FileReader(Reader):
         return printable(str(self.file))
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise UnreadableImageError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
+def too_large() -> UnreadableImageError:
+    return UnreadableImageError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
 
 
 def stamp_of(entry: Entry, asked_ns: int) -> str | None:
@@ -138,14 +138,8 @@ def stamp_of(entry: Entry, asked_ns: int) -> str | None:
     return f"{entry.size} {entry.modified_ns} {entry.changed_ns} {entry.inode}"
 
 
-def reader_at(address: str) -> Reader | None:
-    """The reader of the file that has this `address`. Any other kind of address cannot be read back."""
-    try:
-        file = Location.parse(address)
-    except InputError:
-        return None
+def file_at(address: str) -> Location:
+    file = Location.parse(address)
     # An address spells a byte that is not UTF-8 as \xNN, which a name may also hold as it stands.
     raw, escapes = _ESCAPED_BYTE.subn(lambda found: bytes.fromhex(found[1].decode()), os.fsencode(file.path))
-    if escapes and not file.remote and file.kind() is None:
-        file = Location(os.fsdecode(raw))
-    return FileReader(file)
+    return Location(os.fsdecode(raw)) if escapes and not file.remote and file.kind() is None else file

@@ -2,13 +2,17 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
 from typing import TypeVar
 
+import numpy as np
+
 from ssmk_spark.core.errors import UnreadableImageError
-from ssmk_spark.core.words import ARRAY_TYPES, ImageWords
+from ssmk_spark.core.words import ARRAY_TYPES, Array, ImageWords
 from ssmk_spark.features.decoding import Content
 from ssmk_spark.files.prefetch import MOST_AHEAD, prefetch_map
 from ssmk_spark.sources.items import Item
+from ssmk_spark.sources.packs.members import Found, Member, iter_members, stored_order
 
 R = TypeVar("R")
 
@@ -43,8 +47,44 @@ def read_item(item: Item) -> Content | UnreadableImageError:
 
 
 def iter_contents(items: Sequence[Item]) -> Iterator[Content | UnreadableImageError]:
-    """`read_item` of each item, in order."""
-    return prefetch_items(read_item, items)
+    """`read_item` of each item, in order. Packed images are read together, and fastest if they come in stored order."""
+    members = [item.reader for item in items if isinstance(item.reader, Member)]
+    packed = iter_members(members) if _are_in_stored_order(members) else _iter_by_windows(members)
+    loose = prefetch_items(read_item, [item for item in items if not isinstance(item.reader, Member)])
+    return (next(packed if isinstance(item.reader, Member) else loose) for item in items)
+
+
+def is_packed(item: Item) -> bool:
+    return isinstance(item.reader, Member)
+
+
+def reading_order(items: Sequence[Item]) -> Array:
+    """The items' indices in the order in which they are read fastest: loose ones as they come, then each pack's."""
+    paths = sorted({item.reader.pack.location.path for item in items if isinstance(item.reader, Member)})
+    rank = {path: number for number, path in enumerate(paths)}
+    places = (
+        (item.reader.position, rank[item.reader.pack.location.path]) if isinstance(item.reader, Member) else (0, -1)
+        for item in items
+    )
+    return np.lexsort(np.fromiter(places, np.dtype((np.int64, 2)), len(items)).T)
+
+
+def in_reading_order(items: Sequence[Item]) -> list[Item]:
+    return [items[index] for index in reading_order(items)]
+
+
+def _are_in_stored_order(members: Sequence[Member]) -> bool:
+    return all(earlier <= later for earlier, later in pairwise(map(stored_order, members)))
+
+
+def _iter_by_windows(members: Sequence[Member]) -> Iterator[Found]:
+    """Reads as many as fit in memory in their stored order, and hands them out in the given one."""
+    filled = accumulate(member.size or 0 for member in members)
+    for _, pairs in groupby(zip(members, filled, strict=True), lambda pair: pair[1] // _BYTES_AHEAD):
+        window = [member for member, _ in pairs]
+        order = sorted(range(len(window)), key=lambda index: stored_order(window[index]))
+        found = dict(zip(order, iter_members([window[index] for index in order]), strict=True))
+        yield from map(found.pop, range(len(window)))
 
 
 def prefetch_items(work: Callable[[Item], R], items: Sequence[Item]) -> Iterator[R]:

@@ -41,7 +41,7 @@ def other_parquet_split_column(parts: Sequence[Part], taken: Collection[str], wh
     """As `other_split_column`, for the columns of a Parquet table but those that are `taken` for something else."""
     names = dict.fromkeys(name for part in parts for name in part.names if name not in taken)
     own = [name for name in names if name.strip().casefold() == "split"]
-    others = {name: (name, _cells(parts, name)) for name in names if name not in own and _is_text(parts, name)}
+    others = {name: (name, _cells(parts, name)) for name in names if name not in own and holds_text(parts, name)}
     return other_split_column((cell for name in own for cell in _cells(parts, name)), others, where) if others else None
 
 
@@ -56,7 +56,7 @@ def _splits_in(cells: Iterable[str]) -> set[str]:
     return splits
 
 
-def _is_text(parts: Sequence[Part], name: str) -> bool:
+def holds_text(parts: Sequence[Part], name: str) -> bool:
     kinds = {part.type_of(name) for part in parts if name in part.names}
     kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
     return kinds <= {pa.string(), pa.large_string(), pa.string_view(), pa.null()}

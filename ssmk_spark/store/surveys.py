@@ -1,41 +1,49 @@
 """What earlier runs found in each file, so that only changed files are read again."""
 
+import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-import pyarrow as pa
+import numpy as np
 
 from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.core.words import Array
 from ssmk_spark.store.layout import Store
-from ssmk_spark.store.sealed import parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import parse, read_arrays, read_sealed, write_arrays
 from ssmk_spark.store.versions import ALGORITHMS
 
+FINDING = np.dtype([("address", "S16"), ("stamp", "S16"), ("digest", "S32"), ("deep", "?")])
+"""An image's digest, which holds while its reader's stamp does. deep: its pixels have more than 8 bits.
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """An image's digest, which holds while its reader's stamp does. deep: its pixels have more than 8 bits."""
+The address and the stamp are kept as their `mark_of`. An array of these takes a tenth of the memory of objects.
+"""
 
-    stamp: str | None
-    digest: str
-    deep: bool
+_FINDINGS = "findings"
 
 
-def load_findings(store: Store) -> dict[str, Finding]:
-    """By the reader's address."""
+def mark_of(text: str | None) -> bytes:
+    """A short hash, or nothing for no text. numpy drops zeros from the end of bytes, so it ends in none."""
+    return hashlib.blake2s(text.encode(), digest_size=15).digest() + b"." if text else b""
+
+
+def _load(store: Store) -> dict[str, Array]:
+    """Nothing if the file is damaged, or another release's."""
     try:
-        table, facts = parse(read_sealed(store.survey))
+        _, facts = parse(read_sealed(store.survey), [])
+        return read_arrays(store.survey)[0] if facts.get("findings") == ALGORITHMS["survey"] else {}
     except DamagedFileError:
         return {}
-    if facts.get("algorithm") != ALGORITHMS["survey"]:
-        return {}
-    return {address: Finding(*cells) for address, *cells in zip(*table.to_pydict().values(), strict=True)}
 
 
-def save_findings(store: Store, findings: Mapping[str, Finding]) -> None:
-    columns = {
-        "source": pa.array(list(findings), pa.string()),
-        "stamp": pa.array([finding.stamp for finding in findings.values()], pa.string()),
-        "digest": pa.array([finding.digest for finding in findings.values()], pa.string()),
-        "deep": pa.array([finding.deep for finding in findings.values()], pa.bool_()),
-    }
-    write_sealed(store.survey, pa.table(columns), {"algorithm": ALGORITHMS["survey"]})
+def load_findings(store: Store) -> Array:
+    """(images,) of FINDING, sorted by address."""
+    return _load(store).get(_FINDINGS, np.zeros(0, np.uint8)).view(FINDING)
+
+
+def load_pack_indexes(store: Store) -> dict[str, bytes]:
+    """By the key of each pack."""
+    return {key: data.tobytes() for key, data in _load(store).items() if key != _FINDINGS}
+
+
+def save_findings(store: Store, findings: Array, pack_indexes: Mapping[str, bytes]) -> None:
+    arrays = {key: np.frombuffer(data, np.uint8) for key, data in pack_indexes.items()}
+    write_arrays(store.survey, {_FINDINGS: findings.view(np.uint8), **arrays}, {"findings": ALGORITHMS["survey"]})

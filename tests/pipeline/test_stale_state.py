@@ -13,7 +13,7 @@ from ssmk_spark import load_grids, load_model
 from ssmk_spark.files.location import Location
 from ssmk_spark.store import versions
 from ssmk_spark.store.layout import Store
-from ssmk_spark.store.surveys import Finding, load_findings, save_findings
+from ssmk_spark.store.surveys import load_findings, save_findings
 from tests.helpers import SMALL, read_csv, read_json, sets, ssmk, stages, write_images
 
 
@@ -36,12 +36,13 @@ def test_a_row_that_proves_stale_is_dropped(images, tmp_path):
     ssmk("train", images, "--out", tmp_path / "model", *SMALL)
     store = Store(Location.parse(tmp_path / "model"))
     findings = load_findings(store)
-    first = min(findings)
-    save_findings(store, findings | {first: Finding(findings[first].stamp, "0" * 32, False)})
+    stale = findings.copy()
+    stale["digest"][0] = "0" * 32
+    save_findings(store, stale, {})
     for out in ("model", "fresh"):
         said = ssmk("train", images, "--out", tmp_path / out, *SMALL, "--set", "seed=1")
         assert ("has changed" in said) == (out == "model")
-    assert load_findings(store) == findings
+    assert load_findings(store).tolist() == findings.tolist()
     assert load_model(tmp_path / "model").key == load_model(tmp_path / "fresh").key
 
 

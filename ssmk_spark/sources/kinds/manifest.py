@@ -1,6 +1,5 @@
 """A CSV or Parquet table that lists image files, perhaps with their labels, splits and groups."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,22 +11,13 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.files.parquet import Part, cell_text
 from ssmk_spark.sources.base import ImageSource, Item
 from ssmk_spark.sources.candidate import Candidate
+from ssmk_spark.sources.columns import ALIASES, columns_of, places_of
 from ssmk_spark.sources.items import item_of_row
 from ssmk_spark.sources.readers import FileReader
 from ssmk_spark.sources.split_column import other_parquet_split_column, other_split_column, with_split
 
 FALLBACK = True
 
-_ALIASES = {
-    "path": re.compile("(image|img)?(file)?(path|name)s?|(image|img)(file)?s?|files?|fname"),
-    "label": re.compile("(label|class|category)(name)?|labels|classes|target"),
-    "split": re.compile("split"),
-    "group": re.compile("group"),
-}
-"""The headers of each column, in lower case and without spaces or dashes."""
-
-_TOO_VAGUE = ("name", "names")
-_ZIP_MAGIC = b"PK\3\4"
 _BATCH_ROWS = 65_536
 
 Row = tuple[int, dict[str, str]]
@@ -40,8 +30,6 @@ def try_open(candidate: Candidate) -> ImageSource | None:
         rows = list(_parquet_rows(candidate.parquet_parts, manifest, candidate.labelled))
     elif candidate.is_folder:
         return None
-    elif candidate.head.startswith(_ZIP_MAGIC):
-        raise InputError(f"{manifest} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     else:
         rows = list(_csv_rows(manifest, candidate.labelled))
     return ImageSource(manifest, _items(rows, manifest, candidate.labelled))
@@ -69,37 +57,12 @@ def _items(rows: Sequence[Row], manifest: Location, labelled: bool) -> list[Item
     return sorted(items.values(), key=lambda item: item.id)
 
 
-def _places(header: Sequence[str], column: str) -> list[int]:
-    """Where a header has this column: under its own name or, failing that, under an alias."""
-    own = [place for place, name in enumerate(header) if name.strip().casefold() == column]
-    names = [re.sub(r"[\s_-]", "", name.casefold()) for name in header]
-    return own or [
-        place for place, name in enumerate(names) if _ALIASES[column].fullmatch(name) and name not in _TOO_VAGUE
-    ]
-
-
-def _columns(header: Sequence[str], where: Location, labelled: bool) -> dict[str, int]:
-    """The place of each of our columns that the header has."""
-    columns = {}
-    for column in _ALIASES:
-        places = _places(header, column)
-        if len(places) == 1:
-            columns[column] = places[0]
-        elif places and (labelled or column != "label"):
-            names = " and ".join(repr(header[place].strip()) for place in places)
-            raise InputError(
-                f"{where} has more than one column that could be the {column}: {names}. "
-                f"Name the right one {column!r}, and no other."
-            )
-    return columns
-
-
 def _header_score(cells: list[str]) -> int:
     """A header has a path column. The more of our columns it has the better, since a title may read `Images`."""
-    if not _places(cells, "path"):
+    if not places_of(cells, "path"):
         return 0
     says_path = any(cell.strip().casefold() == "path" for cell in cells)
-    return 2 * sum(bool(_places(cells, column)) for column in _ALIASES) + says_path
+    return 2 * sum(bool(places_of(cells, column)) for column in ALIASES) + says_path
 
 
 def _csv_rows(manifest: Location, labelled: bool) -> Iterator[Row]:
@@ -109,7 +72,7 @@ def _csv_rows(manifest: Location, labelled: bool) -> Iterator[Row]:
             f"{manifest} has no header row with a column named 'path' (or filename, file or image). Its columns may "
             "be path, label, split, group, separated by commas, semicolons or tabs."
         )
-    columns = _columns(table.header, manifest, labelled)
+    columns = columns_of(table.header, manifest, labelled)
     taken = _paths_and_labels(table.header)
     others = {place: (name, _cells(table, place)) for place, name in enumerate(table.header) if place not in taken}
     own = _cells(table, columns["split"]) if "split" in columns else ()
@@ -121,7 +84,7 @@ def _csv_rows(manifest: Location, labelled: bool) -> Iterator[Row]:
 
 def _paths_and_labels(header: Sequence[str]) -> list[int]:
     """The places of the columns that are never the split, even if they say `train`."""
-    return _places(header, "path") + _places(header, "label")
+    return places_of(header, "path") + places_of(header, "label")
 
 
 def _cells(table: CsvTable, place: int) -> Iterator[str]:
@@ -149,11 +112,12 @@ def _parquet_columns(part: Part, labelled: bool) -> dict[str, str]:
     """The part's name for each of our columns that it has."""
     # A column such as `image` may hold the picture itself, and is then no path.
     header = [name for name in part.names if not _holds_content(part, name)]
-    columns = {column: header[place] for column, place in _columns(header, part.location, labelled).items()}
+    columns = {column: header[place] for column, place in columns_of(header, part.location, labelled).items()}
     if "path" not in columns:
         raise InputError(
             f"{part.location} has the columns {', '.join(part.names)}. "
-            "A manifest needs path, as text; word grids need id, height, width and words."
+            "A manifest needs path, as text; packed images need content, bytes or image.bytes; "
+            "word grids need id, height, width and words."
         )
     if not labelled and "label" in columns and pa.types.is_nested(part.type_of(columns["label"])):
         del columns["label"]

@@ -1,0 +1,44 @@
+"""Finding a packed image again by its address, such as `photos.tar#cat/1.jpg@tar:1536:2048`."""
+
+import re
+import time
+from collections.abc import Iterator
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.sources.packs.formats import FORMATS
+from ssmk_spark.sources.packs.members import Member, Pack
+from ssmk_spark.sources.readers import FileReader, Reader, file_at, stamp_of
+
+_ADDRESS = re.compile(rf"(?P<member>.+#.*)@(?P<format>{'|'.join(FORMATS)})(?P<numbers>(:-?\d+)+)", re.DOTALL)
+
+
+def reader_at(address: str) -> Reader | None:
+    """The reader of the file or the packed image that has this `address`. Any other kind cannot be read back."""
+    try:
+        return _member_at(address) or FileReader(file_at(address))
+    except InputError:
+        return None
+
+
+def without_place(address: str) -> str:
+    found = _ADDRESS.fullmatch(address)
+    return found["member"] if found else address
+
+
+def iter_cuts(text: str) -> Iterator[tuple[str, str]]:
+    """Each way to read `PACK#NAME`. Both may hold a `#` of their own."""
+    return ((text[: mark.start()], text[mark.end() :]) for mark in re.finditer("#", text) if mark.start())
+
+
+def _member_at(address: str) -> Member | None:
+    found = _ADDRESS.fullmatch(address)
+    if not found:
+        return None
+    for pack_address, name in iter_cuts(found["member"]):
+        file, asked_ns = file_at(pack_address), time.time_ns()
+        if (entry := file.stat()).size >= 0:
+            # What is remembered of a pack must not outlive a change, so one without a stamp gets a new one each time.
+            pack = Pack(file, entry.size, stamp_of(entry, asked_ns) or str(asked_ns))
+            numbers = [int(number) for number in found["numbers"].split(":")[1:]]
+            return FORMATS[found["format"]].member_at(pack, name, numbers)
+    return None

@@ -1,0 +1,269 @@
+"""Parquet files with an image's bytes in each row, as Spark's `binaryFile` and Hugging Face write them."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.core.memory import MEGABYTE
+from ssmk_spark.files.parquet import Part, cell_text, damage_as_input_error, partition_of, split_partition_folders
+from ssmk_spark.files.parquet_pages import Stretch, chunk_span, iter_cells, stretches_of
+from ssmk_spark.files.ranges import Span, WindowFile
+from ssmk_spark.sources.columns import columns_of, places_of
+from ssmk_spark.sources.packs.members import Found, Index, Member, Pack
+from ssmk_spark.sources.split_column import holds_text
+
+MAX_STRETCH_BYTES = 256 * MEGABYTE
+"""Decoding holds a page about three times over, and a task has 1 GB."""
+
+_BYTES_NAMES = ("content", "bytes")
+_IMAGE_NAMES = ("image", "img")
+_TAIL_BYTES = 256 << 10
+_SPLIT_CELL_BYTES, _CHUNK_HEADER_BYTES = 16, 200
+"""A column whose cells take more room than this is not worth reading to see whether it names splits."""
+_NAMES_SHARE = 16
+"""On a disk, only the names are read, which takes about as long as indexing a tar that is this many times smaller."""
+
+
+@dataclass(frozen=True, slots=True)
+class RowMember(Member):
+    """`row` is counted from the start of the file."""
+
+    pack: Pack
+    name: str
+    stretch: Stretch
+    row: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowMember, (self.pack, self.name, self.stretch, self.row)
+
+    @property
+    def position(self) -> int:
+        return self.row
+
+    @property
+    def place(self) -> str:
+        return f"row:{self.row}"
+
+    @property
+    def size(self) -> int:
+        """The mean of its stretch."""
+        return self.stretch.expanded // self.stretch.rows
+
+    @property
+    def bundle(self) -> Stretch:
+        return self.stretch
+
+    @property
+    def spans(self) -> Sequence[Span]:
+        return self.stretch.spans if self.stretch.expanded <= MAX_STRETCH_BYTES else ()
+
+    @classmethod
+    def unpack(cls, members: Sequence["RowMember"], data: list[memoryview]) -> Iterator[Found]:
+        stretch, done = members[0].stretch, 0
+        reason = "damaged in the Parquet file"
+        if not data:
+            reason = (
+                f"in Parquet pages that expand past the limit of {MAX_STRETCH_BYTES:,} bytes; "
+                "write the table with smaller row groups"
+            )
+        with suppress(pa.ArrowException, OSError):
+            for row, cell in enumerate(iter_cells(stretch, data) if data else (), stretch.first_row):
+                while members[done].row == row:
+                    yield cell.as_py() if cell.is_valid else UnreadableImageError("its row holds no bytes")
+                    done += 1
+                    if done == len(members):
+                        return
+        yield from (UnreadableImageError(reason) for _ in members[done:])
+
+
+def bytes_column(part: Part) -> str | None:
+    """The path of the column that holds the images, such as `content` or `image.bytes`, if this is such a table."""
+    by_name = {field.name.strip().casefold(): field for field in part.schema}
+    if "words" in by_name:
+        return None
+    plain = [name for name, field in by_name.items() if _is_binary(field.type)]
+    structs = [name for name, field in by_name.items() if _is_binary(_child_type(field.type, "bytes"))]
+    # Beside a column of paths, a plain `image` is a manifest's preview.
+    has_paths = bool(places_of([name for name in by_name if name not in plain], "path"))
+    fitting = (
+        [name for name in _IMAGE_NAMES if name in structs]
+        or [name for name in (*_BYTES_NAMES, *(() if has_paths else _IMAGE_NAMES)) if name in plain]
+        or structs
+    )
+    if len(fitting) > 1:
+        names = " and ".join(repr(by_name[name].name) for name in fitting)
+        raise InputError(f"{part.location} has more than one column that could hold the images: {names}. Keep one.")
+    return next((by_name[name].name + ".bytes" * (name in structs) for name in fitting), None)
+
+
+def _is_binary(kind: pa.DataType | None) -> bool:
+    if kind is not None and pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _child_type(kind: pa.DataType, name: str) -> pa.DataType | None:
+    return kind.field(name).type if pa.types.is_struct(kind) and kind.get_field_index(name) >= 0 else None
+
+
+class _Table:
+    """An open file of images. `leaves` numbers its columns by their paths."""
+
+    def __init__(self, pack: Pack) -> None:
+        self.file = WindowFile(pack)
+        self.file.expect([Span(max(0, pack.size - _TAIL_BYTES), pack.size)])
+        self.parquet = pq.ParquetFile(self.file, pre_buffer=False)
+        self.footer = self.parquet.metadata
+        _, folders = split_partition_folders(pack.location.parent)
+        self.part = Part(pack.location, self.parquet.schema_arrow, partition_of(folders))
+        self.leaves = {self.footer.schema.column(number).path: number for number in range(self.footer.num_columns)}
+        if (content := bytes_column(self.part)) is None:
+            raise InputError(
+                f"{pack.address} has the columns {', '.join(self.part.names)}, and none of them holds images, as in "
+                "the Parquet files beside it. Move it away."
+            )
+        self.content = content
+
+    def groups(self) -> Iterator[tuple[int, range]]:
+        """The number and the rows of each row group that has any."""
+        first_row = 0
+        for group in range(self.footer.num_row_groups):
+            if rows := self.footer.row_group(group).num_rows:
+                yield group, range(first_row, first_row + rows)
+                first_row += rows
+
+    def stretches(self, group: int, rows: range) -> list[Stretch]:
+        return stretches_of(self.file, self.footer, self.leaves[self.content], group, rows.start)
+
+    def chunks(self, name: str) -> list[pq.ColumnChunkMetaData]:
+        """None for a column that only the folders' names hold."""
+        stored = self.groups() if name in self.leaves else ()
+        return [self.footer.row_group(group).column(self.leaves[name]) for group, _ in stored]
+
+    def texts(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """The cells of these columns, which are read in the order in which they lie."""
+        stored = sorted({name for name in names if name in self.leaves}, key=self.leaves.__getitem__)
+        self.file.expect([chunk_span(chunk) for name in stored for chunk in self.chunks(name)])
+        texts: dict[str, list[str]] = {name: [] for name in names}
+        for group, rows in self.groups():
+            for name in stored:
+                (cells,) = self.parquet.read_row_group(group, [name], use_threads=False).flatten().columns
+                texts[name] += map(cell_text, cells.to_pylist())
+            for name in texts.keys() - stored:
+                texts[name] += [self.part.partition[name] or ""] * len(rows)
+        self.file.expect([])
+        return texts
+
+
+def read_index(pack: Pack) -> Index:
+    with damage_as_input_error(pack.location):
+        table, index = _Table(pack), Index()
+        features = _features(table.part)
+        try:
+            columns = _columns(table, features, labelled=True)
+        except InputError as error:
+            columns, index.doubt = _columns(table, features, labelled=False), str(error)
+        others = [name for name in table.part.names if _may_be_split(table, name, columns)]
+        texts = table.texts([*columns.values(), *others])
+        index.places = [_numbers_of(stretch) for group in table.groups() for stretch in table.stretches(*group)]
+    rows = sum(len(rows) for _, rows in table.groups())
+    index.columns = {ours: texts[name] for ours, name in columns.items()}
+    index.names = [name or None for name in index.columns.pop("path", [""] * rows)]
+    index.others = {name: texts[name] for name in others}
+    if "label" in columns:
+        class_names = _class_names(table, features.get(columns["label"]))
+        index.columns["label"] = [class_names.get(cell, cell) for cell in index.columns["label"]]
+    return index
+
+
+def _features(part: Part) -> dict[str, Any]:
+    """What Hugging Face says of each column."""
+    try:
+        features = json.loads((part.schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}
+
+
+def _class_names(table: _Table, feature: Mapping[str, Any] | None) -> dict[str, str]:
+    """The label that each number stands for. Hugging Face has -1 for none, also once its metadata is lost."""
+    if feature is None:
+        return {"-1": ""} if table.content.endswith(".bytes") else {}
+    if feature.get("_type") != "ClassLabel":
+        return {}
+    return {"-1": "", **{str(number): str(name) for number, name in enumerate(feature.get("names") or ())}}
+
+
+def _columns(table: _Table, features: Mapping[str, Any], labelled: bool) -> dict[str, str]:
+    """The file's name for each of a manifest's columns that it has."""
+    part, holder = table.part, table.content.removesuffix(".bytes")
+    header = [name for name in part.names if name != holder and not _is_picture(part, name)]
+    columns = {ours: header[place] for ours, place in columns_of(header, part.location, labelled).items()}
+    fallbacks = [f"{holder}.path", *(name for name in header if name.strip().casefold() == "id")]
+    if path := next((name for name in fallbacks if name in table.leaves), None):
+        columns.setdefault("path", path)
+    classes = [name for name in header if features.get(name, {}).get("_type") == "ClassLabel"]
+    if labelled and classes and "label" not in columns:
+        if len(classes) > 1:
+            raise InputError(
+                f"{part.location} has more than one column that could be the label: "
+                f"{' and '.join(map(repr, classes))}. Name the right one 'label'."
+            )
+        columns["label"] = classes[0]
+    if not labelled:
+        columns.pop("label", None)
+    for name in columns.values():
+        part.require_single_values(name)
+    return columns
+
+
+def _is_picture(part: Part, name: str) -> bool:
+    kind = part.type_of(name)
+    return bool(places_of([name], "path")) and (pa.types.is_struct(kind) or (_is_binary(kind) and name != "path"))
+
+
+def _may_be_split(table: _Table, name: str, columns: Mapping[str, str]) -> bool:
+    if name in (columns.get("path"), columns.get("label"), columns.get("split")) or not holds_text([table.part], name):
+        return False
+    room = (_SPLIT_CELL_BYTES * chunk.num_values + _CHUNK_HEADER_BYTES for chunk in table.chunks(name))
+    return sum(chunk.total_uncompressed_size for chunk in table.chunks(name)) <= sum(room)
+
+
+def _numbers_of(stretch: Stretch) -> list[int]:
+    bounds = (bound for span in stretch.spans for bound in span)
+    return [stretch.first_row, stretch.rows, stretch.expanded, stretch.codec, stretch.nullable, *bounds]
+
+
+def _stretch_of(numbers: Sequence[int]) -> Stretch:
+    first_row, rows, expanded, codec, nullable, *bounds = numbers
+    return Stretch(tuple(map(Span, bounds[::2], bounds[1::2])), first_row, rows, expanded, codec, nullable)
+
+
+def members(pack: Pack, index: Index, names: Sequence[str]) -> Iterator[Member]:
+    for stretch in map(_stretch_of, index.places):
+        for row in range(stretch.first_row, stretch.first_row + stretch.rows):
+            yield RowMember(pack, names[row], stretch, row)
+
+
+def member_at(pack: Pack, name: str, numbers: Sequence[int]) -> Member | None:
+    row = numbers[0]
+    holding = (stretch for stretch in _stretches(pack) if 0 <= row - stretch.first_row < stretch.rows)
+    return next((RowMember(pack, name, stretch, row) for stretch in holding), None)
+
+
+@lru_cache(maxsize=64)
+def _stretches(pack: Pack) -> list[Stretch]:
+    with damage_as_input_error(pack.location):
+        table = _Table(pack)
+        return [stretch for group in table.groups() for stretch in table.stretches(*group)]
+
+
+def bytes_to_index(pack: Pack) -> int:
+    return pack.size if pack.location.remote else pack.size // _NAMES_SHARE

@@ -1,0 +1,135 @@
+"""Tar files. They have no table of contents, so an index takes a walk over all headers."""
+
+import posixpath
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, cast
+
+from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.files.ranges import Span, WindowFile
+from ssmk_spark.sources.packs.archives import LONGEST_LABEL_BYTES, holds_label, index_of, member_path
+from ssmk_spark.sources.packs.members import Found, Index, Member, Pack
+from ssmk_spark.sources.readers import MAX_FILE_BYTES, too_large
+
+_NOT_STORED = -1
+"""The length of a member whose content does not lie in the tar in one piece."""
+_PADDING_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class TarMember(Member):
+    pack: Pack
+    name: str
+    start: int
+    length: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TarMember, (self.pack, self.name, self.start, self.length)
+
+    @property
+    def position(self) -> int:
+        return self.start
+
+    @property
+    def place(self) -> str:
+        return f"tar:{self.start}:{self.length}"
+
+    @property
+    def size(self) -> int:
+        return max(self.length, 0)
+
+    @property
+    def spans(self) -> Sequence[Span]:
+        return [Span(self.start, self.start + self.length)] if 0 <= self.length <= MAX_FILE_BYTES else []
+
+    @classmethod
+    def unpack(cls, members: Sequence["TarMember"], data: list[memoryview]) -> Iterator[Found]:
+        for member in members:
+            if member.length == _NOT_STORED:
+                yield UnreadableImageError("a sparse file, or a link to a file outside the tar")
+            else:
+                yield bytes(data[0]) if data else too_large()
+
+
+def members(pack: Pack, index: Index, names: Sequence[str]) -> Iterator[Member]:
+    return (TarMember(pack, *row) for row in zip(names, *index.places, strict=True))
+
+
+def member_at(pack: Pack, name: str, numbers: Sequence[int]) -> Member | None:
+    return TarMember(pack, name, *numbers) if len(numbers) == 2 else None
+
+
+def bytes_to_index(pack: Pack) -> int:
+    return pack.size
+
+
+def read_index(pack: Pack) -> Index:
+    """As when it is unpacked, a later member replaces an earlier one of the same name."""
+    file = WindowFile(pack, pack.economy.request)
+    places: dict[str, list[int]] = {}
+    links: dict[str, str | None] = {}
+    labels: dict[str, bytes] = {}
+    for header in _iter_headers(file):
+        # Past a large member, the next header is likely to be alone in its window too.
+        file.ahead = _PADDING_BYTES if header.size > pack.economy.gap else pack.economy.request
+        if header.isdir() or not (path := member_path(header.name)):
+            continue
+        is_whole = header.isreg() and not header.issparse()
+        places[path] = [header.offset_data, header.size if is_whole else _NOT_STORED]
+        links.pop(path, None)
+        if header.islnk() or header.issym():
+            folder = posixpath.dirname(path) if header.issym() else ""
+            links[path] = member_path(posixpath.join(folder, header.linkname))
+        elif is_whole and holds_label(path):
+            file.seek(header.offset_data)
+            labels[path] = file.read(min(header.size, LONGEST_LABEL_BYTES))
+    for path, target in links.items():
+        if target in places:
+            places[path] = places[target]
+        if target in labels:
+            labels[path] = labels[target]
+    return index_of(places, labels)
+
+
+def _iter_headers(file: WindowFile) -> Iterator[tarfile.TarInfo]:
+    """The headers of all members, also where several tars were joined.
+
+    tarfile takes a damaged header or the file's end for the archive's end, so the true end is checked here.
+    """
+    position: int | None = 0
+    last = None
+    while position is not None:
+        file.seek(position)
+        try:
+            archive = tarfile.TarFile(fileobj=cast(IO[bytes], file), encoding="utf-8")
+            while header := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+                last = header
+                yield header
+        except (tarfile.TarError, ValueError):
+            raise _damaged(file, last) from None
+        file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise _damaged(file, last)
+        position = _next_archive(file)
+        if position is not None and file.file.read(Span(position, position + tarfile.BLOCKSIZE))[257:262] != b"ustar":
+            raise _damaged(file, last)
+        if position is not None and position < archive.offset + 2 * tarfile.BLOCKSIZE:
+            raise _damaged(file, last)  # a header that was wiped; an archive ends in two empty blocks
+
+
+def _next_archive(file: WindowFile) -> int | None:
+    """Where the first block that is not empty starts."""
+    while data := file.read(_PADDING_BYTES):
+        if rest := data.lstrip(b"\0"):
+            return (file.tell() - len(rest)) // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE
+    return None
+
+
+def _damaged(file: WindowFile, last: tarfile.TarInfo | None) -> InputError:
+    where = f"at or after its member {member_path(last.name) or last.name!a}" if last else "at its start"
+    return InputError(
+        f"{file.file.location} is not a whole tar file: it is cut short or damaged {where}. "
+        "Copy it again, or move it away."
+    )

@@ -1,0 +1,157 @@
+"""Zip files. zipfile reads their directory, and a task then needs only its own members' bytes."""
+
+import bz2
+import lzma
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ssmk_spark.core.errors import InputError, UnreadableImageError
+from ssmk_spark.core.memory import MEGABYTE
+from ssmk_spark.files.ranges import Span, WindowFile
+from ssmk_spark.sources.packs.archives import LONGEST_LABEL_BYTES, holds_label, index_of, member_path
+from ssmk_spark.sources.packs.members import Found, Index, Member, Pack, iter_members
+from ssmk_spark.sources.readers import MAX_FILE_BYTES, too_large
+
+_ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+_ENCRYPTED = -1
+"""Stands for the method of a member that needs a password."""
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""Ends with the lengths of the name and the extra field that lie between it and the content."""
+_LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
+_TAIL_BYTES = 256 << 10
+_FREELY_EXPANDED_BYTES, _MOST_EXPANSION = 128 * MEGABYTE, 100
+_DIRECTORY_SHARE = 8
+"""Indexing a zip takes about as long as indexing a tar that is this many times smaller."""
+
+
+@dataclass(frozen=True, slots=True)
+class ZipMember(Member):
+    """Its header and content lie from `start` to `stop`, and expand to `length` bytes."""
+
+    pack: Pack
+    name: str
+    start: int
+    stop: int
+    length: int
+    method: int
+    crc: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ZipMember, (self.pack, self.name, self.start, self.stop, self.length, self.method, self.crc)
+
+    @property
+    def position(self) -> int:
+        return self.start
+
+    @property
+    def place(self) -> str:
+        return f"zip:{self.start}"
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    @property
+    def spans(self) -> Sequence[Span]:
+        return [] if self._refusal() else [Span(self.start, self.stop)]
+
+    def _refusal(self) -> UnreadableImageError | None:
+        if max(self.length, self.stop - self.start) > MAX_FILE_BYTES:
+            return too_large()
+        if self.length > max(_FREELY_EXPANDED_BYTES, _MOST_EXPANSION * (self.stop - self.start)):
+            return UnreadableImageError(f"expands over {_MOST_EXPANSION} times, to {self.length:,} bytes")
+        if self.method == _ENCRYPTED:
+            return UnreadableImageError("encrypted; make the zip without a password")
+        if self.method not in _METHODS:
+            return UnreadableImageError(f"compressed by zip method {self.method}; make the zip with deflate or none")
+        return UnreadableImageError("damaged in the zip") if self.start < 0 else None
+
+    @classmethod
+    def unpack(cls, members: Sequence["ZipMember"], data: list[memoryview]) -> Iterator[Found]:
+        return (member._refusal() or member._content(data[0]) for member in members)
+
+    def _content(self, data: memoryview) -> Found:
+        try:
+            stored = data[_LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(data)) :]
+            content = _expand(stored, self.method, self.length) if self.length else b""
+        except (struct.error, zlib.error, lzma.LZMAError, OSError):
+            content = None
+        if content is None or zlib.crc32(content) != self.crc:
+            return UnreadableImageError("damaged in the zip")
+        return content
+
+
+def _expand(stored: memoryview, method: int, length: int) -> bytes:
+    """No more than `length` bytes, whatever the data says. zipfile has that limit only for deflate."""
+    if method == zipfile.ZIP_DEFLATED:
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, length)
+    if method == zipfile.ZIP_BZIP2:
+        return bz2.BZ2Decompressor().decompress(stored, length)
+    if method == zipfile.ZIP_LZMA:
+        properties, unknown_length = stored[4:9], b"\xff" * 8
+        as_lzma_file = b"".join([properties, unknown_length, stored[9:]])
+        return lzma.LZMADecompressor(lzma.FORMAT_ALONE).decompress(as_lzma_file, length)
+    return bytes(stored[:length])
+
+
+def members(pack: Pack, index: Index, names: Sequence[str]) -> Iterator[Member]:
+    return (ZipMember(pack, *row) for row in zip(names, *index.places, strict=True))
+
+
+def member_at(pack: Pack, name: str, numbers: Sequence[int]) -> Member | None:
+    place = _places_by_start(pack).get(numbers[0])
+    return ZipMember(pack, name, *place) if place else None
+
+
+@lru_cache(maxsize=1)
+def _places_by_start(pack: Pack) -> dict[int, list[int]]:
+    return {place[0]: place for place in _read_directory(pack).values()}
+
+
+def bytes_to_index(pack: Pack) -> int:
+    return pack.size // _DIRECTORY_SHARE
+
+
+def read_index(pack: Pack) -> Index:
+    places = _read_directory(pack)
+    sidecars = [ZipMember(pack, path, *place) for path, place in places.items() if holds_label(path)]
+    sidecars = [sidecar for sidecar in sidecars if sidecar.length <= LONGEST_LABEL_BYTES]
+    contents = zip(sidecars, iter_members(sidecars), strict=True)
+    return index_of(places, {sidecar.name: found if isinstance(found, bytes) else b"" for sidecar, found in contents})
+
+
+def _read_directory(pack: Pack) -> dict[str, list[int]]:
+    """The numbers of each member by its path."""
+    file = WindowFile(pack)
+    file.expect([Span(max(0, pack.size - _TAIL_BYTES), pack.size)])
+    try:
+        with zipfile.ZipFile(file) as archive:
+            entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+        raise InputError(
+            f"{pack.address} is not a whole zip archive: it is cut short or damaged ({error}). "
+            "Copy it again, or move it away."
+        ) from None
+    places = {}
+    following = [*(entry.header_offset for entry in entries[1:]), pack.size]
+    for entry, next_start in zip(entries, following, strict=False):
+        name = _name_of(entry)
+        if not name.endswith("/") and (path := member_path(name)):
+            stop = min(next_start, entry.header_offset + _LONGEST_HEADER + entry.compress_size)
+            method = _ENCRYPTED if entry.flag_bits & _ENCRYPTED_FLAG else entry.compress_type
+            places[path] = [entry.header_offset, stop, entry.file_size, method, entry.CRC]
+    if "[Content_Types].xml" in places or "META-INF/manifest.xml" in places:
+        raise InputError(f"{pack.address} is a workbook or a document. Save it as CSV.")
+    return places
+
+
+def _name_of(entry: zipfile.ZipInfo) -> str:
+    """A name is read as a file's is. macOS writes UTF-8 without saying so, and zipfile then takes it for cp437."""
+    name = entry.filename.replace("\\", "/")
+    return name if entry.flag_bits & _UTF8_FLAG else name.encode("cp437").decode(errors="surrogateescape")
