@@ -28,6 +28,7 @@ HOST = "127.0.0.1"
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
 DRIVER_ONLY = ("sklearn", "scikit_learn", "matplotlib", "jinja2", "joblib", "click")
 SPARK_HOME = Path(pyspark.__file__).parent
+_SERVER = "org.apache.spark.sql.connect.service.SparkConnectServer"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,17 @@ def _wait_for_workers(page: str, count: int) -> None:
     raise TimeoutError("The cluster did not come up in two minutes.")
 
 
+def _environment(python: Path) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
+        "SPARK_HOME": str(SPARK_HOME),
+        "SPARK_LOCAL_IP": HOST,
+        "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
+        "PYSPARK_DRIVER_PYTHON": sys.executable,
+        "PYSPARK_PYTHON": str(python),
+        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    }
+
+
 @contextmanager
 def local_cluster() -> Iterator[Cluster]:
     with ExitStack() as stack:
@@ -79,14 +91,7 @@ def local_cluster() -> Iterator[Cluster]:
             stack.enter_context(tempfile.TemporaryDirectory(prefix="ssmk-cluster-", ignore_cleanup_errors=True))
         )
         python = python_with(folder / "python", without=DRIVER_ONLY)
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
-            "SPARK_HOME": str(SPARK_HOME),
-            "SPARK_LOCAL_IP": HOST,
-            "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
-            "PYSPARK_DRIVER_PYTHON": sys.executable,
-            "PYSPARK_PYTHON": str(python),
-            "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-        }
+        environment = _environment(python)
 
         def start(role: str, name: str, *arguments: str) -> "subprocess.Popen[bytes]":
             log = stack.enter_context((folder / f"{name}-{role}.log").open("wb"))
@@ -121,6 +126,35 @@ def local_cluster() -> Iterator[Cluster]:
         ]
         _wait_for_workers(f"http://{HOST}:{page}/json/", len(workers))
         yield Cluster(url, python, workers, environment)
+
+
+@contextmanager
+def connect_server(*settings: str) -> Iterator[str]:
+    """The URL of a Spark Connect server with two cores, whose Python lacks the project. It needs Spark 4."""
+    with ExitStack() as stack:
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="ssmk-connect-", ignore_cleanup_errors=True))
+        )
+        environment = _environment(python_with(folder / "python", without=DRIVER_ONLY))
+        del environment["PYSPARK_DRIVER_PYTHON"]
+        port = _free_port()
+        binding = [f"spark.connect.grpc.binding.address={HOST}", f"spark.connect.grpc.binding.port={port}"]
+        options = [part for setting in (*binding, "spark.ui.enabled=false", *settings) for part in ("--conf", setting)]
+        command = [str(SPARK_HOME / "bin" / "spark-submit"), "--master", "local[2]", *options, "--class", _SERVER]
+        log = stack.enter_context((folder / "server.log").open("wb"))
+        server = subprocess.Popen(command, stdout=log, stderr=log, env=environment, cwd=folder)
+        stack.callback(server.wait)
+        stack.callback(server.terminate)
+        while not _listens(int(port)):
+            if server.poll() is not None:
+                raise RuntimeError(f"The Connect server did not start:\n{(folder / 'server.log').read_text()}")
+            time.sleep(0.2)
+        yield f"sc://{HOST}:{port}"
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
 
 
 def main(out: Path) -> None:

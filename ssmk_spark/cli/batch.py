@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ssmk_spark.cli.assignments import parse_changes
-from ssmk_spark.cli.command import Summary
+from ssmk_spark.cli.command import Summary, until_command_ends
 from ssmk_spark.cli.runners import command_runner
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.settings import Settings
@@ -20,6 +20,7 @@ from ssmk_spark.store.layout import Store
 from ssmk_spark.store.origins import Origin
 from ssmk_spark.store.output import Results
 from ssmk_spark.store.presets import name_settings
+from ssmk_spark.store.receipts import receipt_for
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Batch:
     blocks: Sequence[str] = ()
     master: str | None = None
     no_spark: bool = False
+    run_id: str | None = None
 
     @cached_property
     def choices(self) -> Choices:
@@ -44,15 +46,17 @@ class Batch:
     @contextmanager
     def run(self, results: Results, settings: Settings, out: Location, small: bool = False) -> Iterator[Run]:
         """Small work skips the JVM, unless the user asked for Spark."""
-        runner = self.runner
+        runner, threads = self.runner, None
         if small and not self.master and not submitted():
-            runner = ThreadRunner()
+            runner, threads = ThreadRunner(), 1
         sources = [Store(Location.parse(place)) for place in self.blocks]
         for place, source in zip(self.blocks, sources, strict=True):
             if not source.exists():
                 raise InputError(f"--blocks {Location.parse(place)} is not the output of `ssmk gram`.")
-        with open_run(results, settings, out, runner) as run:
+        with open_run(results, settings, out, runner, threads) as run:
             run.block_sources.extend(sources)
+            if self.run_id is not None:
+                until_command_ends(receipt_for(self.run_id, run.output.lease.record, out, kept=bool(results.manifest)))
             yield run
 
 

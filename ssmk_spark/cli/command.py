@@ -7,13 +7,18 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import click
 
 from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.spark.session import submitted
+
+T = TypeVar("T")
+
+_RESOURCES = f"{__name__}.resources"
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Summary:
 
     lines: Sequence[str]
     facts: dict[str, Any] = field(default_factory=dict)
+    exit_status: int = 0
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary([*self.lines, *other.lines], self.facts | other.facts)
@@ -34,12 +40,19 @@ def command(progress: bool = True) -> Callable[[Callable[..., Summary]], click.C
         @functools.wraps(work)
         def run(as_json: bool = False, **arguments: Any) -> None:
             _set_up_logging(logging.INFO if progress else logging.WARNING)
-            summary = _or_exit(functools.partial(work, **arguments))
+            summary = _or_exit(work, arguments)
             _echo(json.dumps(summary.facts, indent=1) if as_json else "\n".join(summary.lines))
+            if summary.exit_status:
+                sys.exit(summary.exit_status)
 
         return click.command()(run)
 
     return decorate
+
+
+def until_command_ends(resource: AbstractContextManager[T]) -> T:
+    """Enter it now. It is left before the command's last words, and is shown the command's error."""
+    return click.get_current_context().meta[_RESOURCES].enter_context(resource)
 
 
 def _set_up_logging(level: int) -> None:
@@ -53,12 +66,15 @@ def _set_up_logging(level: int) -> None:
     logging.getLogger("py4j").disabled = True  # it logs a traceback for each call that a stopping JVM cuts off
 
 
-def _or_exit(work: Callable[[], Summary]) -> Summary:
+def _or_exit(work: Callable[..., Summary], arguments: dict[str, Any]) -> Summary:
     # A scheduler's SIGTERM ends a run as Ctrl-C does: workers are stopped, and the folder is let go of.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with closing(click.get_current_context()):  # the runner stops before the last words are printed
-            return work()
+        with ExitStack() as resources:
+            click.get_current_context().meta[_RESOURCES] = resources
+            if "no_spark" in arguments and submitted():
+                _start_spark(arguments["master"], arguments["no_spark"])
+            return work(**arguments)
     except KeyboardInterrupt:
         _exit("Stopped. The same command resumes.", 1)
     except (InputError, RunError, OSError, MemoryError) as error:
@@ -67,6 +83,13 @@ def _or_exit(work: Callable[[], Summary]) -> Summary:
         _exit(f"Error: {str(error) or 'out of memory'}", 2 if isinstance(error, InputError) else 1)
     finally:
         signal.signal(signal.SIGTERM, earlier)
+
+
+def _start_spark(master: str | None, no_spark: bool) -> None:
+    """YARN kills a job that has no SparkContext after 100 s, and listing or waiting for a folder can take longer."""
+    from ssmk_spark.cli.runners import command_runner
+
+    command_runner(master, no_spark).start()
 
 
 def _exit(message: str, status: int) -> NoReturn:

@@ -38,8 +38,11 @@ settings = _together(
 )
 batch = _together(
     settings,
-    click.option("--master", metavar="URL", help="Spark's master. By default all local cores."),
+    click.option(
+        "--master", metavar="URL", help="Spark's master, or sc://HOST for Spark Connect. By default all local cores."
+    ),
     click.option("--no-spark", is_flag=True, help="Run the same stages in local processes, without Java."),
+    click.option("--run-id", metavar="ID", help="Name this run, so that `ssmk status OUT --run-id ID` can check it."),
     as_json,
 )
 learning = _together(vocabulary, blocks, batch)

@@ -4,9 +4,11 @@ from contextlib import closing
 
 import click
 
+from ssmk_spark.cli.command import until_command_ends
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.threads import local_cores
 from ssmk_spark.pipeline.runner import ProcessRunner, Runner, tune_own_process
+from ssmk_spark.spark.connect_runner import ConnectRunner
 from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import submitted
 
@@ -17,7 +19,7 @@ def command_runner(master: str | None, no_spark: bool) -> Runner:
     if __name__ not in context.meta:
         tune_own_process()
         runner = _new_runner(f"ssmk {context.command.name}", master, no_spark)
-        context.meta[__name__] = context.with_resource(closing(runner))
+        context.meta[__name__] = until_command_ends(closing(runner))
     return context.meta[__name__]
 
 
@@ -26,4 +28,8 @@ def _new_runner(name: str, master: str | None, no_spark: bool) -> Runner:
         raise InputError(
             "--master goes with neither --no-spark nor spark-submit, which has its own before the script's name."
         )
-    return ProcessRunner(local_cores(), own=True) if no_spark else SparkRunner(name, master)
+    if no_spark:
+        return ProcessRunner(local_cores(), own=True)
+    if master and master.lower().startswith("sc:"):
+        return ConnectRunner.at(master)
+    return SparkRunner.own(name, master)

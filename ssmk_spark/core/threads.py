@@ -1,6 +1,5 @@
 """Holding BLAS and OpenCV to one thread for the length of a call."""
 
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,7 +11,10 @@ from threadpoolctl import ThreadpoolController
 
 
 def local_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, under its affinity and its container's CPU limit. For the driver only."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 @lru_cache(maxsize=1)

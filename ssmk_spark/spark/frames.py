@@ -1,164 +1,119 @@
 """Word grids and predictions for a DataFrame, in the caller's own SparkSession and with its settings."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
 from typing import Any
 
-from ssmk_spark.core.errors import InputError, UnreadableImageError
-from ssmk_spark.core.threads import one_thread
-from ssmk_spark.core.words import ImageWords
-from ssmk_spark.features.decoding import Content
+import numpy as np
+import pyarrow as pa
+
+from ssmk_spark.core.words import Array
 from ssmk_spark.features.vocabulary import Vocabulary
+from ssmk_spark.files.arrow import arrow_of, text_array
 from ssmk_spark.files.location import PathLike
-from ssmk_spark.files.prefetch import prefetch_map
-from ssmk_spark.model.decisions import Decisions, rank_suffixes
-from ssmk_spark.model.describing import BATCH_IMAGES, try_open
-from ssmk_spark.model.model import Model, load_model
+from ssmk_spark.model.decisions import rank_suffixes
+from ssmk_spark.model.model import Model, open_model
 from ssmk_spark.model.predictor import Predictor
-from ssmk_spark.sources.memory import items_of
-from ssmk_spark.sources.reading import digest_of, read_item
-from ssmk_spark.spark.session import ship_package
+from ssmk_spark.sources.base import Item
+from ssmk_spark.spark.adding import Addition, with_columns
+from ssmk_spark.spark.describing import Piece
 from ssmk_spark.store.origins import Origin, Provenance
 from ssmk_spark.store.published import WordsNote, grid_columns
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
 _GRID_COLUMNS = {
-    "vocabulary": "string",
-    "channel": "int",
-    "height": "int",
-    "width": "int",
-    "words": "array<int>",
-    "centres": "array<boolean>",
-    "turns": "array<tinyint>",
-    "y": "array<float>",
-    "x": "array<float>",
-    "error": "string",
-    "provenance": "string",
-    "vocabulary_saw": "boolean",
+    "vocabulary": pa.string(),
+    "channel": pa.int32(),
+    "height": pa.int32(),
+    "width": pa.int32(),
+    "words": pa.list_(pa.int32()),
+    "centres": pa.list_(pa.bool_()),
+    "turns": pa.list_(pa.int8()),
+    "y": pa.list_(pa.float32()),
+    "x": pa.list_(pa.float32()),
+    "error": pa.string(),
+    "provenance": pa.string(),
+    "vocabulary_saw": pa.bool_(),
 }
 _PREDICTION_COLUMNS = {
-    "prediction": "string",
-    "score": "double",
-    "error": "string",
-    "probability": "double",
-    "novelty": "double",
+    "prediction": pa.string(),
+    "score": pa.float64(),
+    "error": pa.string(),
+    "probability": pa.float64(),
+    "novelty": pa.float64(),
 }
-
-Cells = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class _Row:
-    """A row's own cells, and either its image's words or the reason that it has none."""
+class _WordGrids(Addition):
+    words: Vocabulary
+    note: WordsNote
 
-    cells: Cells
-    words: ImageWords | None = None
-    digest: str = ""
-    error: str | None = None
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.words
 
+    @property
+    def columns(self) -> dict[str, pa.DataType]:
+        return _GRID_COLUMNS | ({"pooled": pa.list_(pa.int16())} if self.words.network else {})
 
-def _iter_rows(vocabulary: Vocabulary, place: int, paths: bool, rows: Iterable[Any]) -> Iterator[_Row]:
-    def read(row: Any) -> tuple[Cells, Content | UnreadableImageError]:
-        cells = tuple(row) if paths else (*row[:place], *row[place + 1 :])
-        return cells, read_item(*items_of([row[place]])) if row[place] else UnreadableImageError("no image")
+    @property
+    def rows_per_image(self) -> int:
+        return len(self.words.centres)
 
-    for cells, content in prefetch_map(read, rows, remote=paths):
-        image = try_open(vocabulary.extractor, content)
-        if isinstance(image, UnreadableImageError):
-            yield _Row(cells, error=str(image))
-        else:
-            assert not isinstance(content, UnreadableImageError)
-            yield _Row(cells, vocabulary.words_of(image), digest_of(content))
-
-
-def _transformed(
-    frame: Any,
-    column: str | None,
-    vocabulary: Vocabulary,
-    added: dict[str, str],
-    finish: Callable[[Iterator[_Row]], Iterable[Cells]],
-) -> Any:
-    from pyspark.sql.functions import lit
-
-    column = column or ("content" if "content" in frame.columns else "path")
-    kind = dict(frame.dtypes).get(column)
-    if kind not in ("string", "binary"):
-        raise InputError(f"The DataFrame needs a column {column!r} of paths or of image bytes, but has {frame.dtypes}.")
-    # Paths stay in the result; image bytes would only weigh it down.
-    paths, place = kind == "string", frame.columns.index(column)
-    kept = frame if paths else frame.drop(column)
-    if clashes := sorted(added.keys() & {name.lower() for name in kept.columns}):
-        raise InputError(f"The DataFrame already has a column {clashes[0]!r}, which the result adds. Rename it.")
-    schema = kept.select("*", *(lit(None).cast(sql).alias(name) for name, sql in added.items())).schema
-    ship_package(frame.sparkSession.sparkContext)
-
-    def partition(rows: Iterable[Any]) -> Iterator[Cells]:
-        with one_thread():
-            yield from finish(_iter_rows(vocabulary, place, paths, rows))
-
-    return frame.sparkSession.createDataFrame(frame.rdd.mapPartitions(partition), schema, verifySchema=False)
-
-
-def _with_broadcast_network(frame: Any, fitted: FittedVocabulary) -> FittedVocabulary:
-    """A copy whose network, if it has one, reaches each executor once and not with every task."""
-    if fitted.vocabulary.network is None:
-        return fitted
-    graph = frame.sparkSession.sparkContext.broadcast(fitted.vocabulary.network.source.value)
-    return replace(fitted, vocabulary=fitted.vocabulary.with_graph_from(graph))
-
-
-def _grid_rows(note: WordsNote, added: Sequence[str], rows: Iterator[_Row]) -> Iterator[Cells]:
-    for row in rows:
-        columns = {"error": [row.error]}
-        if row.words is not None:
-            columns = {name: array.to_pylist() for name, array in grid_columns([row.words], [row.digest], note).items()}
-        for values in zip(*columns.values(), strict=True):
-            yield (*row.cells, *map(dict(zip(columns, values, strict=True)).get, added))
+    def answer(self, piece: Piece) -> tuple[dict[str, pa.Array], Array]:
+        digests = [image.digest for image in piece.readable]
+        return grid_columns(piece.words, digests, self.note), np.full(len(digests), self.rows_per_image)
 
 
 def word_grids_frame(frame: Any, vocabulary: PathLike, column: str | None = None) -> Any:
     """Add the columns of stored grids, and `error`, with a row for each image and channel.
 
-    vocabulary is the folder of grids or of a model. column holds paths or image bytes; by default it
-    is `content` if there is one, and else `path`.
+    vocabulary is the folder of grids or of a model. column holds paths or image bytes, and may be nested, as in
+    `image.bytes`. By default it is `content`, Hugging Face's `image`, `bytes` or `path`.
     """
     origin = Origin.at(vocabulary)
     note = WordsNote(origin.fitted.key, Provenance.text(origin.settings, origin.folder.location), origin.fitted.seen)
-    fitted = _with_broadcast_network(frame, origin.fitted)
-    added = _GRID_COLUMNS | ({"pooled": "array<smallint>"} if fitted.vocabulary.network else {})
-    return _transformed(frame, column, fitted.vocabulary, added, partial(_grid_rows, note, list(added)))
+    return with_columns(frame, column, _WordGrids(origin.fitted.vocabulary.in_memory(), note))
 
 
-def _prediction_columns(suffixes: Sequence[str]) -> dict[str, str]:
-    columns = dict(_PREDICTION_COLUMNS)
-    for suffix in suffixes[1:]:
-        columns |= {f"prediction{suffix}": "string", f"probability{suffix}": "double"}
-    return columns
+@dataclass(frozen=True)
+class _Predictions(Addition):
+    predictor: Predictor
+    suffixes: Sequence[str]
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.predictor.vocabulary
 
-def _iter_answers(decisions: Decisions, suffixes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Each image's cells, by column."""
-    numbers, probabilities = decisions.ranked(len(suffixes))
-    for image, score in enumerate(decisions.scores.tolist()):
-        answer = {"score": score}
+    @property
+    def columns(self) -> dict[str, pa.DataType]:
+        columns = dict(_PREDICTION_COLUMNS)
+        for suffix in self.suffixes[1:]:
+            columns |= {f"prediction{suffix}": pa.string(), f"probability{suffix}": pa.float64()}
+        return columns
+
+    def answer(self, piece: Piece) -> tuple[dict[str, pa.Array], Array]:
+        decisions = self.predictor.decide(piece.words)
+        numbers, probabilities = decisions.ranked(len(self.suffixes))
+        answers = {"score": arrow_of(decisions.scores)}
         if decisions.novelty is not None:
-            answer["novelty"] = float(decisions.novelty[image])
-        for rank, suffix in enumerate(suffixes):
-            answer[f"prediction{suffix}"] = decisions.classes[numbers[image, rank]]
+            answers["novelty"] = arrow_of(decisions.novelty)
+        for rank, suffix in enumerate(self.suffixes):
+            answers[f"prediction{suffix}"] = text_array(decisions.classes).take(arrow_of(numbers[:, rank]))
             if probabilities is not None:
-                answer[f"probability{suffix}"] = float(probabilities[image, rank])
-        yield answer
+                answers[f"probability{suffix}"] = arrow_of(probabilities[:, rank])
+        return answers, np.ones(len(numbers), np.int64)
 
 
-def _prediction_rows(predictor: Predictor, suffixes: Sequence[str], rows: Iterator[_Row]) -> Iterator[Cells]:
-    columns = _prediction_columns(suffixes)
-    while batch := list(islice(rows, BATCH_IMAGES)):
-        answers = _iter_answers(predictor.decide([row.words for row in batch if row.words is not None]), suffixes)
-        for row in batch:
-            answer = {"error": row.error} if row.words is None else next(answers)
-            yield (*row.cells, *map(answer.get, columns))
+def for_executors(predictor: Predictor) -> Predictor:
+    """A copy that needs no folder, and holds nothing that an answer does not need."""
+    vocabulary, references = predictor.vocabulary.in_memory(), predictor.references
+    if predictor.prepared is None:
+        references = replace(references, items=[Item("")] * len(references)).in_memory()
+    else:
+        references = references.take([])
+    return replace(predictor, fitted=FittedVocabulary(vocabulary, frozenset()), references=references, resident=False)
 
 
 def predict_frame(frame: Any, model: Model | PathLike, column: str | None = None, *, top: int = 1) -> Any:
@@ -166,9 +121,5 @@ def predict_frame(frame: Any, model: Model | PathLike, column: str | None = None
 
     With `top` above 1, the runners-up follow as `prediction_2`, `probability_2` and so on.
     """
-    predictor = replace((model if isinstance(model, Model) else load_model(model)).predictor, resident=False)
-    if predictor.fitted:
-        predictor = replace(predictor, fitted=_with_broadcast_network(frame, predictor.fitted))
-    suffixes = rank_suffixes(top, predictor.classes)
-    finish = partial(_prediction_rows, predictor, suffixes)
-    return _transformed(frame, column, predictor.vocabulary, _prediction_columns(suffixes), finish)
+    predictor = (model if isinstance(model, Model) else open_model(model)).predictor
+    return with_columns(frame, column, _Predictions(for_executors(predictor), rank_suffixes(top, predictor.classes)))

@@ -6,18 +6,23 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from ssmk_spark.core.errors import RunError
-from ssmk_spark.spark import shipping
 
 _GET_JAVA = (
     "Install Java 17 or newer, for instance with `apt install default-jre-headless`, `brew install openjdk@21` or "
     "`conda install -c conda-forge openjdk=21`, and put it on PATH or in JAVA_HOME. Or add --no-spark."
 )
 _MOST_EXECUTORS = 1000
+_EXECUTORS_WITHOUT_A_LIMIT = 100  # dynamic allocation asks for executors only as far as tasks are waiting
 _QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # the JVM only hands out tasks
+
+Conf = Callable[[str, str], str]
+"""Gives a Spark setting from its key and a default."""
 
 
 def submitted() -> bool:
@@ -93,23 +98,23 @@ def is_local(master: str) -> bool:
     return master == "local" or master.startswith("local[")
 
 
-def task_slots(context: Any) -> int:
+def task_slots(conf: Conf, present_cores: int) -> int:
     """How many tasks will run at once. Executors that were asked for may not have arrived yet."""
-    conf, cores = context.getConf(), int(context.defaultParallelism)
-    if not is_local(context.master):
-        dynamic = conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true"
-        executors = conf.get("spark.dynamicAllocation.maxExecutors" if dynamic else "spark.executor.instances", "0")
-        cores = max(cores, min(int(executors), _MOST_EXECUTORS) * int(conf.get("spark.executor.cores", "1")))
-    return max(1, cores // int(conf.get("spark.task.cpus", "1")))
+    cores = present_cores
+    if not is_local(conf("spark.master", "")):
+        if conf("spark.dynamicAllocation.enabled", "false").lower() == "true":
+            executors = int(conf("spark.dynamicAllocation.maxExecutors", str(_EXECUTORS_WITHOUT_A_LIMIT)))
+        else:
+            executors = int(conf("spark.executor.instances", "0"))
+        cores = max(cores, min(executors, _MOST_EXECUTORS) * int(conf("spark.executor.cores", "1")))
+    return max(1, int(cores / Decimal(conf("spark.task.cpus", "1"))))
 
 
-def ship_package(context: Any) -> None:
-    """Send our code to a cluster's executors, unless it came as a zip that --py-files sends already."""
-    from pyspark import SparkFiles
+def task_attempts(conf: Conf) -> int:
+    """How often a task that raises is tried. On one machine a second try would meet the same fault."""
+    return 1 if is_local(conf("spark.master", "")) else int(conf("spark.task.maxFailures", "4"))
 
-    name = "ssmk_spark-shipped.zip"
-    if not is_local(context.master) and shipping.PACKAGE.is_dir() and not Path(SparkFiles.get(name)).exists():
-        # Spark deletes its own temporary folder when it stops.
-        archive = Path(tempfile.mkdtemp(dir=SparkFiles.getRootDirectory()), name)
-        shipping.write_zip(archive)
-        context.addPyFile(str(archive))
+
+def is_connect(spark: Any) -> bool:
+    """Asked of the session itself, since a process may hold both kinds."""
+    return any(kind.__module__ == "pyspark.sql.connect.session" for kind in type(spark).__mro__)

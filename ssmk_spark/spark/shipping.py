@@ -4,23 +4,31 @@ Executors import this module before anything is known about them, so it needs on
 """
 
 import platform
+import struct
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 PACKAGE = Path(__file__).parent.parent
 _NEEDED = ("numpy", "cv2", "PIL", "pyarrow", "pydantic", "scipy", "tenacity", "threadpoolctl", "tqdm")
 
 
-def write_zip(target: Path) -> None:
+def write_zip(target: Path | BinaryIO) -> None:
     """What `--py-files` takes: the code, the presets and the report's template."""
     files = {file for pattern in ("**/*.py", "conf/*.toml", "report/*.html") for file in PACKAGE.glob(pattern)}
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in sorted(files):
             archive.write(file, file.relative_to(PACKAGE.parent))
+
+
+def warm_up(_partition: Any) -> list[None]:
+    """Have a worker make its imports while the driver is still busy."""
+    for module in ("spark.tasks", "pipeline.grids", "pipeline.gram", "pipeline.answers"):
+        import_module(f"ssmk_spark.{module}")
+    return []
 
 
 def executor_problems(locations: Sequence[str], version: str, _partition: Any) -> list[str]:
@@ -43,6 +51,19 @@ def executor_problems(locations: Sequence[str], version: str, _partition: Any) -
         for text in locations
         if location.parse(text).kind() is None
     ]
+
+
+def check_batches(locations: Sequence[str], version: str, batches: Iterable[Any]) -> Iterator[Any]:
+    """For `mapInArrow`: one row for the partition, with this executor's first problem or an empty text."""
+    import pyarrow as pa
+
+    problems = executor_problems(locations, version, list(batches))
+    if not problems:
+        warm_up(None)
+    text = problems[0].encode() if problems else b""
+    # From its buffers, because pa.array would spend half a second on importing pandas.
+    buffers = [None, pa.py_buffer(struct.pack("=2i", 0, len(text))), pa.py_buffer(text)]
+    yield pa.RecordBatch.from_arrays([pa.Array.from_buffers(pa.string(), 1, buffers)], ["problem"])
 
 
 if __name__ == "__main__":

@@ -1,16 +1,23 @@
-"""What runs on the executors for the Spark runner."""
+"""What runs on the executors for the Spark runners."""
 
+import pickle
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from ssmk_spark.core.errors import DamagedFileError, InputError, RunError
+from ssmk_spark.files.arrow import arrow_of, binary_array
 from ssmk_spark.pipeline.runner import run_task, tune_own_process
+from ssmk_spark.spark.parcels import Parcel
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_PIECE_BYTES = 2 << 20  # Spark Connect limits the size of a message, and never splits a row
 
 
 @dataclass(frozen=True)
@@ -45,32 +52,54 @@ class ListParam:
         return total
 
 
-def warm_up(_partition: Any) -> list[None]:
-    """Have a worker make its imports while the driver is still busy."""
-    for module in ("grids", "gram", "answers"):
-        import_module(f"ssmk_spark.pipeline.{module}")
-    return []
+@dataclass(frozen=True)
+class Attempt(Generic[T, R]):
+    """Runs a task, and gives its failure as a value.
 
+    attempts:    what may go well on another machine is left to Spark's retries, up to the last of these
+    own_workers: whether the Python workers serve us alone, and may be tuned
+    """
 
-def run_partition(
-    work: Callable[[T], R], events: Any, attempts: int, tasks: Iterable[tuple[int, T]]
-) -> Iterator[R | TaskFailure]:
-    """`events` is told each task's index, or its failure. What may go well on another machine is left to Spark's
-    retries, up to the last of the `attempts`."""
-    from pyspark import TaskContext
+    work: Callable[[T], R]
+    attempts: int
+    own_workers: bool
 
-    tune_own_process()
-    for index, task in tasks:
+    def __call__(self, task: T) -> R | TaskFailure:
+        from pyspark import TaskContext
+
+        if self.own_workers:
+            tune_own_process()
         try:
-            result = run_task(work, task)
+            return run_task(self.work, task)
         except Exception as error:
             context = TaskContext.get()
             lasting = isinstance(error, InputError | DamagedFileError)
-            if not lasting and context and context.attemptNumber() + 1 < attempts:
+            if not lasting and context and context.attemptNumber() + 1 < self.attempts:
                 raise
-            failure = TaskFailure.of(error)
-            events.add([failure])
-            yield failure
-        else:
-            events.add([index])
-            yield result
+            return TaskFailure.of(error)
+
+
+def run_partition(attempt: Attempt[T, R], events: Any, tasks: Iterable[tuple[int, T]]) -> Iterator[R | TaskFailure]:
+    """For `mapPartitions`. `events` is told each task's index, or its failure."""
+    for index, task in tasks:
+        result = attempt(task)
+        events.add([result if isinstance(result, TaskFailure) else index])
+        yield result
+
+
+RESULT_COLUMNS = "task long, last boolean, piece binary"
+
+
+def run_batches(attempt: Parcel[Attempt[T, R]], tasks: Mapping[int, bytes], batches: Iterable[Any]) -> Iterator[Any]:
+    """For `mapInArrow` over the tasks' indices. Each pickled result leaves in pieces, as rows of RESULT_COLUMNS."""
+    for batch in batches:
+        for index in batch.column(0).to_pylist():
+            result = pickle.dumps(attempt.value(pickle.loads(tasks[index])))
+            for start in range(0, len(result), _PIECE_BYTES):
+                end = start + _PIECE_BYTES
+                columns = [
+                    arrow_of(np.array([index], np.int64)),
+                    arrow_of(np.array([end >= len(result)])).cast(pa.bool_()),
+                    binary_array([result[start:end]]).cast(pa.binary()),
+                ]
+                yield pa.RecordBatch.from_arrays(columns, ["task", "last", "piece"])

@@ -1,5 +1,10 @@
-import pytest
+import sys
 
+import pyspark
+import pytest
+from pyspark.sql import SparkSession
+
+from scripts.local_cluster import connect_server
 from ssmk_spark import load_model
 from tests.helpers import SMALL, ssmk, write_images
 
@@ -18,3 +23,43 @@ def job(tmp_path_factory):
     ]
     ssmk("train", *arguments, "--out", folder / "model")
     return arguments, load_model(folder / "model").key
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A Connect server's URL. Its workers lack the project, and a query of it may return only 300 MB."""
+    if pyspark.__version__ < "4":
+        pytest.skip("pip's Spark 3.5 has no Connect server")
+    with connect_server("spark.sql.shuffle.partitions=2", "spark.driver.maxResultSize=300m") as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def classic():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
+        builder = builder.config("spark.sql.shuffle.partitions", "2").config("spark.ui.showConsoleProgress", "false")
+        session = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def connected(server):
+    from pyspark.sql.connect.session import SparkSession as ConnectSession
+
+    session = ConnectSession(server)
+    yield session
+    session.stop()
+
+
+@pytest.fixture(params=["classic", "connected"])
+def spark(request, monkeypatch):
+    """A session of each kind. pyspark keeps the kind in use in the process, so that is set for each test."""
+    session = request.getfixturevalue(request.param)
+    if request.param == "connected":
+        monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
+        monkeypatch.setattr(type(session), "_default_session", session)
+        monkeypatch.setattr(type(session)._active_session, "session", session, raising=False)
+    return session

@@ -1,0 +1,225 @@
+"""Runs the stages' tasks through Spark Connect, with `mapInArrow` and one task to a partition.
+
+Spark limits what one query may carry in and what it may return. So a stage goes as several *waves*, each a query over
+a run of its tasks. Waves overlap, so no core waits for the end of one, and their results are read as they come.
+"""
+
+import logging
+import pickle
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from ssmk_spark import __version__
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.files.location import Location
+from ssmk_spark.pipeline.runner import Finished, Runner
+from ssmk_spark.spark.artifacts import ship_package
+from ssmk_spark.spark.connecting import Server
+from ssmk_spark.spark.parcels import parcel_of
+from ssmk_spark.spark.session import task_attempts, task_slots
+from ssmk_spark.spark.shipping import check_batches
+from ssmk_spark.spark.tasks import RESULT_COLUMNS, Attempt, TaskFailure, run_batches
+from ssmk_spark.spark.waiting import in_daemon_thread
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_STOP_SECONDS = 5
+_PROBE_ROWS = 1 << 16  # more than any cluster's cores, so that each of Spark's default partitions has some
+_FIRST_WAVE_TASKS = 8  # until the size of a result is known
+_WAVE_TASK_BYTES = 8 << 20
+_WAVE_RESULT_BYTES = 128 << 20  # an eighth of the default spark.driver.maxResultSize, as results vary
+_MOST_WAVES_AT_ONCE = 32
+_QUEUED_PER_CORE = 4
+
+
+@dataclass(frozen=True)
+class _Connection:
+    spark: Any
+    present_cores: int
+    slots: int
+    attempts: int
+
+
+@dataclass(frozen=True)
+class _Result:
+    index: int
+    pickled: bytes
+
+
+class ConnectRunner(Runner):
+    """A session that is not `own` is left open, with its other queries and its workers as they were."""
+
+    def __init__(self, server: Server, spark: Any = None) -> None:
+        self._server, self._spark, self._own = server, spark, spark is None
+        self._starting: Future[_Connection] | None = None
+        self._unchecked: list[Location] = []
+
+    @classmethod
+    def at(cls, url: str) -> "ConnectRunner":
+        return cls(Server.at(url))
+
+    @classmethod
+    def on(cls, spark: Any) -> "ConnectRunner":
+        """On the caller's Connect session."""
+        return cls(Server("the Connect server"), spark)
+
+    def _in_thread(self, call: Callable[[], T]) -> "Future[T]":
+        return in_daemon_thread(call, self._server.plain)
+
+    def start(self) -> None:
+        self._starting = self._starting or self._in_thread(self._start)
+
+    def _start(self) -> _Connection:
+        started = time.monotonic()
+        if self._own:
+            self._spark = self._server.connect()
+        spark, conf = self._spark, cache(partial(_setting, self._spark))
+        ship_package(spark)
+        cores = _check_executors(spark.range(_PROBE_ROWS), self._take_unchecked())
+        if self._own:
+            log.info("Spark %s on %s started in %.1f s", spark.version, self._server.name, time.monotonic() - started)
+        return _Connection(spark, cores, task_slots(conf, cores), task_attempts(conf))
+
+    @property
+    def ready(self) -> bool:
+        return self._starting is not None and self._starting.done()
+
+    def expect(self, location: Location) -> None:
+        self._unchecked.append(location)
+
+    def _take_unchecked(self) -> list[str]:
+        return [str(self._unchecked.pop(0)) for _ in range(len(self._unchecked))]
+
+    def wait_until_ready(self) -> None:
+        self._connection()
+
+    def _connection(self) -> _Connection:
+        """Even a server in local mode is checked, since it may be another machine."""
+        self.start()
+        assert self._starting is not None
+        connection = self._starting.result()
+        if locations := self._take_unchecked():
+            probe = connection.spark.range(0, connection.present_cores, 1, connection.present_cores)
+            self._in_thread(partial(_check_executors, probe, locations)).result()
+        return connection
+
+    @property
+    def cores(self) -> int:
+        return self._connection().slots
+
+    def map_partitions(self, work: Callable[[T], R], tasks: Sequence[T], finished: Finished) -> list[R]:
+        connection = self._connection()
+        attempt = Attempt(work, connection.attempts, self._own)
+        parcel = self._in_thread(partial(parcel_of, connection.spark, attempt)).result()
+        waves = _Waves(connection, partial(run_batches, parcel), tasks, self._in_thread)
+        results: dict[int, R] = {}
+        try:
+            for result in waves.results():
+                value = pickle.loads(result.pickled)
+                if isinstance(value, TaskFailure):
+                    raise value.error()
+                results[result.index] = value
+                finished(result.index)
+        except BaseException:
+            wait([self._in_thread(waves.cancel)], _STOP_SECONDS)
+            raise
+        return [results[index] for index in range(len(tasks))]
+
+    def close(self) -> None:
+        if self._own and self._spark is not None:
+            wait([self._in_thread(self._spark.stop)], _STOP_SECONDS)
+            self._spark = self._starting = None
+
+
+class _Waves:
+    """One stage's queries. Each is read in a thread of its own, which hands its results and its end to `results`."""
+
+    def __init__(
+        self, connection: _Connection, run: Callable[..., Any], tasks: Sequence[Any], in_thread: Callable[..., Any]
+    ) -> None:
+        self._spark, self._slots = connection.spark, connection.slots
+        self._run, self._tasks, self._in_thread = run, tasks, in_thread
+        self._tag = f"ssmk-{uuid.uuid4().hex}"
+        self._callers_tags = set(self._spark.getTags())  # they belong to its thread, and let it interrupt us
+        self._arrivals: queue.SimpleQueue[_Result | Future[None]] = queue.SimpleQueue()
+        self._cancelled = threading.Event()
+        self._sent = self._received = self._open_waves = self._largest_result = 0
+
+    def results(self) -> Iterator[_Result]:
+        while self._sent < len(self._tasks) or self._open_waves:
+            while self._wants_another():
+                self._in_thread(partial(self._query, self._next_wave())).add_done_callback(self._arrivals.put)
+                self._open_waves += 1
+            arrival = self._arrivals.get()
+            if isinstance(arrival, Future):
+                arrival.result()
+                self._open_waves -= 1
+            else:
+                self._received += 1
+                self._largest_result = max(self._largest_result, len(arrival.pickled))
+                yield arrival
+
+    def _wants_another(self) -> bool:
+        queued = self._sent - self._received
+        return (
+            self._sent < len(self._tasks)
+            and queued < _QUEUED_PER_CORE * self._slots
+            and self._open_waves < _MOST_WAVES_AT_ONCE
+        )
+
+    def _next_wave(self) -> dict[int, bytes]:
+        """The next tasks, pickled, by their index."""
+        from pyspark import cloudpickle
+
+        most = max(1, _WAVE_RESULT_BYTES // self._largest_result) if self._largest_result else _FIRST_WAVE_TASKS
+        wave, size = dict[int, bytes](), 0
+        while self._sent < len(self._tasks) and len(wave) < most and size < _WAVE_TASK_BYTES:
+            wave[self._sent] = cloudpickle.dumps(self._tasks[self._sent])
+            size += len(wave[self._sent])
+            self._sent += 1
+        return wave
+
+    def _query(self, wave: dict[int, bytes]) -> None:
+        for tag in (self._tag, *self._callers_tags):
+            self._spark.addTag(tag)
+        indices = self._spark.range(min(wave), max(wave) + 1, 1, len(wave))
+        rows = indices.mapInArrow(partial(self._run, wave), RESULT_COLUMNS)
+        if self._cancelled.is_set():
+            return
+        pieces = []
+        for index, last, piece in rows.toLocalIterator():
+            pieces.append(piece)
+            if last:
+                self._arrivals.put(_Result(index, b"".join(pieces)))
+                pieces = []
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        self._spark.interruptTag(self._tag)
+
+
+def _setting(spark: Any, key: str, default: str) -> str:
+    from pyspark.errors import PySparkException
+
+    with suppress(PySparkException):  # a managed service may hide its settings
+        return spark.conf.get(key, None) or default
+    return default
+
+
+def _check_executors(probe: Any, locations: Sequence[str]) -> int:
+    """Raise unless the probe's tasks can run our code and see the locations. Returns how many they were."""
+    answers = probe.mapInArrow(partial(check_batches, locations, __version__), "problem string").collect()
+    if problems := [answer.problem for answer in answers if answer.problem]:
+        raise InputError(problems[0])
+    return len(answers)

@@ -1,0 +1,42 @@
+"""What is decided without a JVM."""
+
+import pytest
+from click.testing import CliRunner
+
+from ssmk_spark.cli import main
+from ssmk_spark.core.threads import local_cores
+from ssmk_spark.spark.runner import SparkRunner
+from ssmk_spark.spark.session import task_slots
+
+DYNAMIC = {"spark.master": "yarn", "spark.dynamicAllocation.enabled": "true", "spark.executor.cores": "4"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "slots"),
+    [
+        ({"spark.master": "local[2]", "spark.executor.instances": "9"}, 2),
+        ({"spark.master": "local[2]", "spark.task.cpus": "0.5"}, 4),
+        ({"spark.master": "yarn", "spark.executor.instances": "7", "spark.task.cpus": "0.07"}, 100),
+        ({"spark.master": "yarn", "spark.task.cpus": "4"}, 1),
+        (DYNAMIC, 400),
+        (DYNAMIC | {"spark.dynamicAllocation.maxExecutors": "5", "spark.task.cpus": "2"}, 10),
+    ],
+)
+def test_slots_count_executors_that_are_still_to_come(settings, slots):
+    assert task_slots(settings.get, present_cores=2) == slots
+
+
+def test_local_cores_obey_the_limits_that_joblib_knows(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert local_cores() == 1
+
+
+@pytest.mark.parametrize("command", ["grids", "gram", "train", "evaluate", "audit", "predict", "similar", "score"])
+def test_under_spark_submit_spark_starts_before_the_input_is_opened(command, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "0")
+    monkeypatch.setattr(SparkRunner, "start", lambda _: calls.append("start"))
+    monkeypatch.setattr(SparkRunner, "close", lambda _: calls.append("close"))
+    inputs = [str(tmp_path / "absent")] * (2 if command in ("predict", "similar", "score") else 1)
+    result = CliRunner().invoke(main, [command, *inputs, "--out", str(tmp_path / "out.csv")])
+    assert (result.exit_code, calls) == (2, ["start", "close"])
