@@ -9,7 +9,7 @@ from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.store.sealed import intact
+from ssmk_spark.store.checked import Listing
 
 T = TypeVar("T")
 
@@ -35,9 +35,15 @@ def inspect_files(
     light = len(files) <= _LIGHT_FILES and not any(file.remote for file in files)
     with run.task_stage(f"Check stored {what}", "files", len(files), light=light) as stage:
         found = chain.from_iterable(stage.map(partial(_inspect_all, inspect), stage.chunks(files, 2000, 50)))
-    return {file: finding for file, finding in zip(files, found, strict=True) if finding}
+    return {file: finding for file, finding in zip(files, found, strict=True) if finding is not None}
 
 
-def check_files(run: Run, what: str, files: Sequence[Location]) -> None:
-    """Add those that are whole to `run.whole_files`."""
-    run.whole_files.update(inspect_files(run, what, intact, [file for file in files if file not in run.whole_files]))
+def check_files(
+    run: Run, what: str, inspect: Callable[[Location], str], listing: Listing, names: Sequence[str]
+) -> dict[str, str]:
+    """The named files that are whole, with what `inspect` says of each. It reads a file only once, or if it changed."""
+    unchecked = {listing.folder / name: name for name in names if name not in listing.checked}
+    found = {unchecked[file]: note for file, note in inspect_files(run, what, inspect, list(unchecked)).items()}
+    if unchecked:
+        listing.record(found)
+    return {name: listing.checked[name] for name in names if name in listing.checked} | found

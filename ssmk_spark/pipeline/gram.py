@@ -1,69 +1,30 @@
 """The Gram stage: the blocks that are not stored yet, computed a rectangle of shards at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, product
+from itertools import accumulate, chain
 
 from ssmk_spark.core.words import ImageWords
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.kernels.kernel import Kernel, kernel_of
-from ssmk_spark.pipeline.checking import check_files
+from ssmk_spark.pipeline.assembling import assemble_blocks
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.tiling import Rectangle, missing_rectangles, plan_tasks
+from ssmk_spark.pipeline.stored_blocks import find_blocks
+from ssmk_spark.pipeline.tiling import Rectangle, Task, missing_rectangles, plan_rectangles, plan_tasks
 from ssmk_spark.store.blocks import Blocks
 from ssmk_spark.store.collections import Collection
-from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.ledger import note_span
+from ssmk_spark.store.sealed import intact
 from ssmk_spark.store.shards import Shard
-from ssmk_spark.store.versions import stage_key
 
-
-@dataclass(frozen=True)
-class StoredBlocks:
-    """The keys of the blocks that some collections need, and of those which are stored whole.
-
-    settled: this run has checked or written all of them before.
-    """
-
-    blocks: Blocks
-    needed: set[str]
-    whole: set[str]
-    settled: bool
-
-    @property
-    def share(self) -> float:
-        """How much of what is needed is stored, from 0 to 1."""
-        return len(self.whole) / max(1, len(self.needed))
-
-    def has_all(self, row: Shard, columns: Collection) -> bool:
-        return all(self.blocks.key(row, column) in self.whole for column in columns.shards)
-
-
-def find_blocks(run: Run, rows: Collection, *columns: Collection) -> StoredBlocks:
-    """Looks in the run's own store first, and then in its other sources."""
-    own = Blocks(run.store, stage_key("blocks", kernel_of(run.settings).identity()))
-    needed = {own.key(*pair) for pair in product(rows.shards, _shards_of(columns))}
-    homes: dict[str, Store] = {}
-    for store in (run.store, *run.block_sources):
-        for key in needed.intersection(store.keys(Kind.BLOCKS, own.kernel_key)):
-            homes.setdefault(key, store)
-    files = {key: store.path(Kind.BLOCKS, key) for key, store in homes.items()}
-    settled = len(files) == len(needed) and run.whole_files.issuperset(files.values())
-    check_files(run, "blocks", list(files.values()))
-    whole = {key for key, file in files.items() if file in run.whole_files}
-    elsewhere = {key: homes[key] for key in whole if homes[key] is not run.store}
-    return StoredBlocks(Blocks(run.store, own.kernel_key, elsewhere, run.block_cache), needed, whole, settled)
-
-
-def _shards_of(collections: Sequence[Collection]) -> list[Shard]:
-    return [shard for collection in collections for shard in collection.shards]
+__all__ = ["compute_blocks", "find_blocks"]
 
 
 def _read_side(shards: Sequence[Shard]) -> list[ImageWords]:
     return list(chain.from_iterable(prefetch_map(Shard.read, shards, any(shard.location.remote for shard in shards))))
 
 
-def _spans(shards: Sequence[Shard]) -> dict[str, slice]:
+def _places(shards: Sequence[Shard]) -> dict[str, slice]:
     """Where each shard's images lie along one side of a rectangle."""
     ends = accumulate(shard.images for shard in shards)
     return {shard.key: slice(end - shard.images, end) for shard, end in zip(shards, ends, strict=True)}
@@ -71,31 +32,37 @@ def _spans(shards: Sequence[Shard]) -> dict[str, slice]:
 
 def _compute(kernel: Kernel, blocks: Blocks, task: Rectangle) -> None:
     values = kernel.matrix(_read_side(task.rows), _read_side(task.columns) if task.columns else None)
-    row_spans, column_spans = _spans(task.rows), _spans(task.columns or task.rows)
+    row_places, column_places = _places(task.rows), _places(task.columns or task.rows)
 
     def write(pair: tuple[Shard, Shard]) -> None:
         row, column = pair
-        blocks.write(row, column, values[row_spans[row.key], column_spans[column.key]])
+        blocks.write(row, column, values[row_places[row.key], column_places[column.key]])
 
     list(prefetch_map(write, task.pairs(), blocks.home.location.remote))
+
+
+def _run_task(kernel: Kernel, blocks: Blocks, task: Task) -> None:
+    if isinstance(task, Rectangle):
+        _compute(kernel, blocks, task)
+        return
+    for rectangle in plan_rectangles(missing_rectangles(task.pairs()), kernel, cores=1):
+        # A cell may take hours, so a second attempt keeps what the first has written.
+        if not all(intact(blocks.location(*pair)) for pair in rectangle.pairs()):
+            _compute(kernel, blocks, rectangle)
 
 
 def compute_blocks(run: Run, rows: Collection, *columns: Collection) -> Blocks:
     """Make sure that the blocks of the rows against each of the columns are stored."""
     stored, kernel = find_blocks(run, rows, *columns), kernel_of(run.settings)
-    blocks = stored.blocks
-    for key in stored.needed - blocks.elsewhere.keys():
-        run.store.retain(Kind.BLOCKS, key)
+    blocks, span = stored.blocks, stored.span
     if stored.settled:
         return blocks
-    with run.task_stage("Gram blocks", "blocks", len(stored.needed), len(stored.whole)) as stage:
-        wholes = missing_rectangles(
-            rows.shards, _shards_of(columns), lambda *pair: blocks.key(*pair) not in stored.whole
-        )
-        tasks = plan_tasks(wholes, kernel, stage.runner.cores) if wholes else []
+    run.output.lease.confirm()
+    note_span(run.store, span)
+    whole = assemble_blocks(run, stored)
+    with run.task_stage("Gram blocks", "blocks", stored.needed, span.count(whole)) as stage:
+        tasks = [] if whole.all() else plan_tasks(stored.rows, stored.columns, ~whole, kernel, stage.runner.cores)
         stage.report.pairs = sum(task.image_pairs() for task in tasks)
-        # Tasks only write, so they need to know of no stored file.
-        work = partial(_compute, kernel, Blocks(Store(run.output.location), blocks.kernel_key))
-        stage.map(work, tasks, lambda task: len(task.pairs()))
-    run.whole_files.update(run.store.path(Kind.BLOCKS, key) for key in stored.needed - stored.whole)
+        stage.map(partial(_run_task, kernel, blocks.for_task()), tasks, lambda task: task.block_count())
+    run.whole_spans.add(span)
     return blocks

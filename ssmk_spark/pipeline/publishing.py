@@ -11,10 +11,12 @@ from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.labels import training_side
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.store import published
+from ssmk_spark.store.checked import Listing
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.manifests import GridsManifest
 from ssmk_spark.store.origins import Provenance
 from ssmk_spark.store.published import WordsNote
+from ssmk_spark.store.sealed import read_sealed
 
 
 def _write_parts(note: WordsNote, parts: Iterable[tuple[Location, Collection]]) -> None:
@@ -22,13 +24,19 @@ def _write_parts(note: WordsNote, parts: Iterable[tuple[Location, Collection]]) 
         published.write_part(location, part, note)
 
 
+def _check_part(location: Location) -> str:
+    read_sealed(location)
+    return ""
+
+
 def publish(run: Run, collection: Collection, note: WordsNote) -> None:
     home = run.output.subfolder(published.FOLDER)
     success = home / "_SUCCESS"
     wanted = {published.part_name(part, note): part for part in map(collection.take, collection.members())}
-    present = {entry.name for entry in home.files() if published.PART.fullmatch(entry.name)}
-    check_files(run, "Parquet", [home / name for name in present & wanted.keys()])
-    missing = [(home / name, part) for name, part in wanted.items() if home / name not in run.whole_files]
+    listing = Listing(home)
+    present = set(filter(published.PART.fullmatch, listing.stamps))
+    whole = check_files(run, "Parquet", _check_part, listing, sorted(present & wanted.keys()))
+    missing = [(home / name, part) for name, part in wanted.items() if name not in whole]
     if not missing and present == wanted.keys() and success.kind():
         return
     with run.task_stage("Write Parquet", "files", len(wanted), len(wanted) - len(missing)) as stage:

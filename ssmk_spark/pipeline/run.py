@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from ssmk_spark.core.memory import MEGABYTE
@@ -17,11 +18,14 @@ from ssmk_spark.store.layout import Store
 from ssmk_spark.store.output import Output, Results, open_output
 from ssmk_spark.store.runs import StageReport
 from ssmk_spark.store.shards import ShardContents
+from ssmk_spark.store.spans import Span
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _CACHED_SHARE = 0.05  # of the driver's memory, for blocks that several splits read
+_LIGHT_BLOCKS = 1000
+_TASK_BLOCKS = 2000
 
 
 class TaskStage(Stage):
@@ -44,8 +48,8 @@ class TaskStage(Stage):
 @dataclass(frozen=True)
 class Run:
     """block_sources: other stores whose Gram blocks may be read
-    whole_files:   blocks and published parts that this run has checked or written
-    whole_shards:  likewise, with what each holds
+    whole_spans:   blocks that this run has checked or written
+    whole_shards:  likewise shards, with what each holds
     """
 
     settings: Settings
@@ -54,7 +58,7 @@ class Run:
     driver_threads: int
     block_cache: BlockCache
     block_sources: list[Store] = field(default_factory=list)
-    whole_files: set[Location] = field(default_factory=set)
+    whole_spans: set[Span] = field(default_factory=set)
     whole_shards: dict[Location, ShardContents] = field(default_factory=dict)
 
     @property
@@ -79,6 +83,19 @@ class Run:
             runner.wait_until_ready()
         return TaskStage(self._report(name, unit, total, reused), runner)
 
+    def map_block_folders(
+        self, name: str, work: Callable[[Sequence[str]], R], shards: Sequence[str], blocks: int, remote: bool
+    ) -> list[R]:
+        """A stage of work(some shards), for shards whose folders hold about so many blocks in all."""
+        with self.task_stage(name, "folders", len(shards), light=blocks <= _LIGHT_BLOCKS and not remote) as stage:
+            return stage.map(work, stage.chunks(shards, max(1, _TASK_BLOCKS * len(shards) // blocks)))
+
+
+def _delete_blocks(run: Run, work: Callable[[Sequence[str]], int], shards: Sequence[str], blocks: int) -> int:
+    if blocks <= _LIGHT_BLOCKS:
+        return work(shards)
+    return sum(run.map_block_folders("Delete superseded blocks", work, shards, blocks, run.store.location.remote))
+
 
 @contextmanager
 def open_run(
@@ -87,7 +104,9 @@ def open_run(
     with open_output(out, results, settings) as output:
         runner.expect(output.lease.location)
         cache = BlockCache(int(_CACHED_SHARE * settings.resources.driver_memory_mb * MEGABYTE))
-        yield Run(settings, output, runner, driver_threads or local_cores(), cache)
+        run = Run(settings, output, runner, driver_threads or local_cores(), cache)
+        output.map_folders = partial(_delete_blocks, run)
+        yield run
 
 
 @contextmanager

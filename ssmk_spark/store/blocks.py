@@ -1,19 +1,26 @@
 """Gram blocks: one file for each pair of shards, and matrices put together from them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
+from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.arrow import arrow_of, numpy_of
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.kernels.kernel import Kernel
 from ssmk_spark.store.collections import Collection
-from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import parse, read_sealed, seal
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.sealed import MissingFileError, parse, read_sealed, seal
 from ssmk_spark.store.shards import Shard
+
+log = logging.getLogger(__name__)
+
+_TRANSPOSED_ROWS = 32  # so few rows stay in the processor's cache while they become columns
 
 
 class BlockCache:
@@ -21,43 +28,38 @@ class BlockCache:
 
     def __init__(self, room_bytes: int = 0) -> None:
         self._room_bytes = room_bytes
-        self._kept: dict[Location, Array] = {}
+        self._kept: dict[str, Array] = {}
 
-    def read(self, location: Location) -> Array:
-        if location in self._kept:
-            return self._kept[location]
-        table, facts = parse(read_sealed(location))
-        values = numpy_of(table["value"]).reshape(facts["shape"])
+    def get(self, name: str) -> Array | None:
+        return self._kept.get(name)
+
+    def offer(self, name: str, values: Array) -> None:
         if values.nbytes <= self._room_bytes:
             self._room_bytes -= values.nbytes
-            self._kept[location] = values
-        return values
+            self._kept[name] = values
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """The blocks of one kernel. They lie in `home`, apart from those in `elsewhere`, by key.
+    """The blocks of one kernel. They are written to `home`, and looked for there and then `elsewhere`.
 
-    A file's rows belong to the shard whose own key is lower.
+    A file's rows belong to the shard whose own key is lower. With a `kernel`, a block that proves damaged when it is
+    read is made again.
     """
 
     home: Store
     kernel_key: str
-    elsewhere: Mapping[str, Store] = field(default_factory=dict)
+    elsewhere: Sequence[Store] = ()
     cache: BlockCache = field(default_factory=BlockCache)
-
-    def key(self, one: Shard, other: Shard) -> str:
-        return "-".join([self.kernel_key, *sorted([one.own_key, other.own_key])])
+    kernel: Kernel | None = None
 
     def location(self, one: Shard, other: Shard) -> Location:
-        key = self.key(one, other)
-        return self.elsewhere.get(key, self.home).path(Kind.BLOCKS, key)
+        """Where their block is written."""
+        return self.home.block(self.kernel_key, *sorted([one.own_key, other.own_key]))
 
-    def for_task(self, rows: Collection, columns: Collection) -> "Blocks":
-        """A small copy with which a task reads the blocks of these rows and columns."""
-        keys = {self.key(row, column) for row in rows.shards for column in columns.shards}
-        homes = {key: Store(self.elsewhere[key].location.parent) for key in keys & self.elsewhere.keys()}
-        return Blocks(Store(self.home.location.parent), self.kernel_key, homes)
+    def for_task(self, *_read_against_each_other: Collection) -> "Blocks":
+        """A copy that is small, whichever collections the task reads."""
+        return replace(self, cache=BlockCache())
 
     def write(self, rows: Shard, columns: Shard, values: Array) -> None:
         if rows.own_key > columns.own_key:
@@ -65,14 +67,45 @@ class Blocks:
         schema = pa.schema([pa.field("value", pa.from_numpy_dtype(values.dtype), nullable=False)])
         table = pa.Table.from_arrays([arrow_of(values)], schema=schema)
         location = self.location(rows, columns)
+        # Three of a float32's four bytes are noise, so zstd saves little more than LZ4, which is read twice as fast.
+        options = {"column_encoding": "BYTE_STREAM_SPLIT", "compression": "lz4" if values.itemsize == 4 else "zstd"}
         # Blocks are many, and only missing ones are written. A part of one would not pass its seal.
-        location.write(
-            seal(location.name, table, {"shape": values.shape}, column_encoding="BYTE_STREAM_SPLIT"), atomic=False
-        )
+        location.write(seal(location.name, table, {"shape": values.shape}, **options), atomic=False)
 
     def read(self, rows: Shard, columns: Shard) -> Array:
-        values = self.cache.read(self.location(rows, columns))
-        return values.T if rows.own_key > columns.own_key else values
+        """(rows' images, columns' images), not to be written to."""
+        try:
+            return self.stored(rows.own_key, columns.own_key)
+        except DamagedFileError:
+            if self.kernel is None:
+                raise
+        log.warning("A stored Gram block is damaged, and is made again: %s", self.location(rows, columns))
+        values = self.kernel.matrix(rows.read(), None if rows.own_key == columns.own_key else columns.read())
+        self.write(rows, columns, values)
+        return values
+
+    def stored(self, row_key: str, column_key: str) -> Array:
+        """The block of the shards with these own keys, only if it is stored whole."""
+        low, high = sorted([row_key, column_key])
+        name = f"{self.kernel_key}-{low}-{high}"
+        values = self.cache.get(name)
+        if values is None:
+            table, facts = parse(self._first_whole_file(low, high))
+            values = numpy_of(table["value"]).reshape(facts["shape"])
+            self.cache.offer(name, values)
+        return values if row_key == low else values.T
+
+    def _first_whole_file(self, low: str, high: str) -> bytes:
+        errors: list[DamagedFileError] = []
+        for place in (Store.block, Store.flat_block):
+            for store in (self.home, *self.elsewhere):
+                try:
+                    return read_sealed(
+                        place(store, self.kernel_key, low, high), store.block_folder(self.kernel_key, low)
+                    )
+                except DamagedFileError as error:
+                    errors.append(error)
+        raise next((error for error in errors if not isinstance(error, MissingFileError)), errors[0])
 
     def diagonal(self, images: Collection) -> Array:
         """K(A, A) of each image."""
@@ -83,14 +116,26 @@ class Blocks:
 
     def strips(self, rows: Collection, columns: Collection) -> Iterator[tuple[Array, Array]]:
         """For each shard of the rows, its items' indices and their rows of the matrix."""
-        column_members = columns.members()
-        column_order = np.argsort(np.concatenate(column_members))
-        remote = any(store.location.remote for store in (self.home, *self.elsewhere.values()))
+        # The blocks' columns are first laid side by side in their stored order, and then put in the items' order.
+        column_slots, column_order, width = [], np.empty(len(columns), np.int64), 0
+        for members in columns.members():
+            slots, place = np.unique(columns.slot[members], return_inverse=True)
+            column_slots.append(slots)
+            column_order[members] = width + place
+            width += len(slots)
+        remote = any(store.location.remote for store in (self.home, *self.elsewhere))
         pairs = ((row, column) for row in rows.shards for column in columns.shards)
         blocks = prefetch_map(lambda pair: self.read(*pair), pairs, remote)
         for members in rows.members():
-            parts = [next(blocks)[rows.slot[members]].take(columns.slot[others], axis=1) for others in column_members]
-            yield members, np.hstack(parts).take(column_order, axis=1)
+            row_slots, strip, start = rows.slot[members], None, 0
+            for slots in column_slots:
+                block = next(blocks)
+                if strip is None:
+                    strip = np.empty((len(members), width), block.dtype)
+                copy_entries(block, row_slots, slots, strip[:, start : start + len(slots)])
+                start += len(slots)
+            assert strip is not None
+            yield members, _taken(strip, column_order, axis=1)
 
     def matrix(self, rows: Collection, columns: Collection, dtype: np.dtype | type) -> Array:
         matrix = np.empty((len(rows), len(columns)), dtype)
@@ -98,3 +143,19 @@ class Blocks:
             for members, strip in self.strips(rows, columns):
                 matrix[members] = strip
         return matrix
+
+
+def copy_entries(block: Array, rows: Array, columns: Array, target: Array) -> None:
+    """target[i, j] = block[rows[i], columns[j]], reading the block in the order in which it lies in memory."""
+    if block.flags.c_contiguous:
+        target[:] = _taken(_taken(block, rows, axis=0), columns, axis=1)
+        return
+    mirrored = _taken(_taken(block.T, columns, axis=0), rows, axis=1)
+    for start in range(0, len(mirrored), _TRANSPOSED_ROWS):
+        some = slice(start, start + _TRANSPOSED_ROWS)
+        target[:, some] = mirrored[some].T
+
+
+def _taken(values: Array, indices: Array, axis: int) -> Array:
+    """Without a copy where that would change nothing."""
+    return values if np.array_equal(indices, np.arange(values.shape[axis])) else values.take(indices, axis)

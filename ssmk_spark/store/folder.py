@@ -7,6 +7,7 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.store.layout import Store
 from ssmk_spark.store.manifests import MANIFESTS, Manifest
 from ssmk_spark.store.records import read_json
+from ssmk_spark.store.spans import Span, spans_around
 from ssmk_spark.store.versions import check_format, key_of
 
 M = TypeVar("M", bound=Manifest)
@@ -33,9 +34,15 @@ class Folder:
         """The finished result of a command."""
         return kind.model_validate(self._checked_json(kind))
 
-    def needed_files(self) -> set[str]:
-        """The stored files that any result here names."""
-        return {name for kind in MANIFESTS if self.has(kind) for name in self._checked_json(kind)["files"]}
+    def needed(self) -> tuple[set[str], set[Span]]:
+        """The stored files and the spans of blocks that any result here names."""
+        files: set[str] = set()
+        spans: set[Span] = set()
+        for values in (self._checked_json(kind) for kind in MANIFESTS if self.has(kind)):
+            files.update(values["files"])
+            spans.update(Span.of(**span) for span in values.get("blocks", ()))
+            spans.update(spans_around(values["files"]))  # formats 1 and 2 name each block
+        return files, spans
 
     def _checked_json(self, kind: type[Manifest]) -> dict[str, Any]:
         location, command = self.location / kind.file, f"`ssmk {kind.command}`"

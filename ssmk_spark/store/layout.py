@@ -5,22 +5,29 @@ A stored file is named by a hash of its inputs and settings, and never changes.
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import StrEnum
+from typing import Any
 
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.owned import OWNED
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.store.records import read_json, write_json
+from ssmk_spark.store.spans import Span
 
-_STORED = re.compile(r"[a-z]+/[0-9a-f]{20}(-[0-9a-f]{20})*\.parquet")
+CHECKED = ".ssmk-checked"
+"""In any folder of sealed files, the record of those that have passed their seal."""
+
+_BLOCKS = "blocks"
+_STORED = re.compile(r"[a-z]+/([0-9a-f]{20}-[0-9a-f]{20}/)?[0-9a-f]{20}(-[0-9a-f]{20})*\.parquet")
 _TEMPORARY = re.compile(r"(.*/)?\..*\.[0-9a-f]{12}\.ssmk-tmp")
+_FEW_BLOCKS = 10_000
 
 
 class Kind(StrEnum):
     ANSWERS = "answers"
-    BLOCKS = "blocks"
     COLLECTIONS = "collections"
+    MERGES = "merges"
     NETWORKS = "networks"
     PREPARED = "prepared"
     SHARDS = "shards"
@@ -29,11 +36,32 @@ class Kind(StrEnum):
 
 
 class Store:
-    """The `store/` of one output folder. `retained` gathers the files that the current run's result needs."""
+    """The `store/` of one output folder.
+
+    `retained` gathers the files that the current run's result needs, and `retained_spans` its blocks.
+    """
 
     def __init__(self, folder: Location) -> None:
         self.location = folder / "store"
         self.retained: set[str] = set()
+        self.retained_spans: set[Span] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Tasks retain nothing, so they are not sent what the driver has."""
+        return Store, (self.location.parent,)
+
+    @classmethod
+    def holding(cls, file: Location) -> "Store":
+        """The store that gave this `path`."""
+        return cls(file.parent.parent.parent)
+
+    @property
+    def blocks(self) -> Location:
+        return self.location / _BLOCKS
+
+    @property
+    def ledger(self) -> Location:
+        return self.blocks / "ledger.json"
 
     @property
     def marks(self) -> Location:
@@ -58,8 +86,26 @@ class Store:
     def exists(self) -> bool:
         return self.location.kind() == "folder"
 
+    def folder(self, kind: Kind) -> Location:
+        return self.location / kind
+
     def path(self, kind: Kind, key: str) -> Location:
         return self.location / f"{kind}/{key}.parquet"
+
+    @staticmethod
+    def block_name(kernel: str, low: str, high: str) -> str:
+        """`low` and `high` are the own keys of the block's shards, in their order."""
+        return f"{kernel}-{low}-{high}.parquet"
+
+    def block_folder(self, kernel: str, low: str) -> Location:
+        return self.blocks / f"{kernel}-{low}"
+
+    def block(self, kernel: str, low: str, high: str) -> Location:
+        return self.block_folder(kernel, low) / self.block_name(kernel, low, high)
+
+    def flat_block(self, kernel: str, low: str, high: str) -> Location:
+        """Where formats 1 and 2 put it."""
+        return self.blocks / self.block_name(kernel, low, high)
 
     def retain(self, kind: Kind, key: str) -> None:
         """List this file in the run's manifest, which keeps it from being deleted."""
@@ -67,7 +113,11 @@ class Store:
 
     def keys(self, kind: Kind, prefix: str = "") -> list[str]:
         """The keys of the files that seem to be stored; they may still be damaged."""
-        names = (entry.name for entry in (self.location / kind).files())
+        return self.keys_among(kind, (entry.name for entry in self.folder(kind).files()), prefix)
+
+    @staticmethod
+    def keys_among(kind: Kind, names: Iterable[str], prefix: str = "") -> list[str]:
+        """The same from a listing of the kind's folder."""
         ours = (name for name in names if name.startswith(prefix) and _STORED.fullmatch(f"{kind}/{name}"))
         return [name.removesuffix(".parquet") for name in ours]
 
@@ -79,13 +129,16 @@ class Store:
         mark = self.marks / "store"
         return not mark.kind() and bool(self.location.files(self.marks.name.__eq__)) and not mark.kind()
 
-    def collect_garbage(self, needed: Collection[str], grace_seconds: float) -> int:
+    def collect_garbage(self, needed: Collection[str], grace_seconds: float, blocks: int) -> int:
         """Delete our files that have not been needed for the grace period, and count them.
 
-        The wait is for readers of the previous result.
+        The wait is for readers of the previous result. Blocks, of which there are about so many, are the ledger's.
         """
-        names = (entry.name for entry in self.location.files())
-        spare = [name for name in names if name not in needed and _is_content(name)]
+        spare = [
+            name
+            for name in self._names_without_blocks(blocks)
+            if _is_content(name) and name.replace(f"{Kind.MERGES}/", f"{Kind.SHARDS}/") not in needed
+        ]
         now, earlier = time.time(), read_json(self._retired, {})
         retired = {name: earlier.get(name, now) for name in spare}
         expired = {name for name, since in retired.items() if now - since >= grace_seconds}
@@ -94,10 +147,17 @@ class Store:
             write_json(self._retired, {name: since for name, since in retired.items() if name not in expired})
         return len(expired)
 
+    def _names_without_blocks(self, blocks: int) -> list[str]:
+        if self.location.remote and blocks > _FEW_BLOCKS:  # a bucket lists even what is skipped
+            return [f"{kind}/{entry.name}" for kind in Kind for entry in self.folder(kind).files()]
+        return [entry.name for entry in self.location.files(_BLOCKS.__eq__)]
+
     def remove(self) -> None:
         """Delete all that is ours. The runs' records go last, since they keep other runs out."""
-        content = [self.location / entry.name for entry in self.location.files() if _is_content(entry.name)]
+        names = (entry.name for entry in self.location.files())
+        content = [self.location / name for name in names if _is_content(name) or name.endswith(f"/{CHECKED}")]
         list(prefetch_map(Location.delete, content, self.location.remote))
+        self.ledger.delete()
         self.survey.delete()
         self._retired.delete()
         for folder in (self.marks, self.runs):
@@ -105,5 +165,10 @@ class Store:
                 (folder / entry.name).delete()
 
 
+def is_draft(name: str) -> bool:
+    """Whether this is what a killed writer leaves."""
+    return bool(_TEMPORARY.fullmatch(name))
+
+
 def _is_content(name: str) -> bool:
-    return bool(_STORED.fullmatch(name) or _TEMPORARY.fullmatch(name))
+    return bool(_STORED.fullmatch(name)) or is_draft(name)

@@ -6,9 +6,9 @@ wrote under that name, so a file that someone else has put there since, or has e
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from ssmk_spark import __version__
 from ssmk_spark.core.errors import DamagedFileError, InputError, RunError
@@ -16,6 +16,7 @@ from ssmk_spark.core.settings import Settings
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.folder import Folder
 from ssmk_spark.store.lease import Lease
+from ssmk_spark.store.ledger import FolderMap, Ledger, collect_blocks
 from ssmk_spark.store.manifests import Manifest
 from ssmk_spark.store.records import json_bytes
 from ssmk_spark.store.versions import FORMAT, key_of
@@ -51,11 +52,18 @@ class Results:
         return cls(manifest.command, manifest, names)
 
 
+def _on_the_driver(work: Callable[[Sequence[str]], int], shards: Sequence[str], _blocks: int) -> int:
+    return work(shards)
+
+
 class Output:
+    """map_folders: what goes through the folders of blocks, when some are to be deleted."""
+
     def __init__(self, location: Location, results: Results, settings: Settings) -> None:
         self.location, self.folder = location, Folder(location)
         self.store = self.folder.store
         self.lease = Lease(self.store, results.command, settings)
+        self.map_folders: FolderMap = _on_the_driver
         self._results = results
 
     def write(self, name: str, data: bytes) -> None:
@@ -76,6 +84,7 @@ class Output:
     def commit(self, manifest: Manifest) -> None:
         values = {"format": FORMAT, "version": __version__, **manifest.model_dump(mode="json")}
         values["files"] = sorted(self.store.retained)
+        values["blocks"] = [asdict(span) for span in sorted(self.store.retained_spans)]
         self.write(manifest.file, json_bytes({"seal": key_of(values), **values}))
 
     def _own_hash(self, name: str) -> bytes:
@@ -123,10 +132,14 @@ class Output:
     def collect_garbage(self, grace_hours: float) -> None:
         self.lease.confirm()
         try:
-            needed = self.store.retained | self.folder.needed_files()
+            files, spans = self.folder.needed()
         except (InputError, DamagedFileError):
             return  # what that result needs is unknown
-        if deleted := self.store.collect_garbage(needed, grace_hours * 3600):
+        store, grace_seconds = self.store, grace_hours * 3600
+        ledger = Ledger.load(store, tidy=True)
+        deleted = store.collect_garbage(files | store.retained, grace_seconds, ledger.most_blocks)
+        deleted += collect_blocks(store, ledger, spans | store.retained_spans, grace_seconds, self.map_folders)
+        if deleted:
             log.info("Deleted %s superseded files", f"{deleted:,}")
 
 

@@ -13,14 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.core.errors import DamagedFileError, InputError, RunError
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.arrow import arrow_of, binary_array, text_array
 from ssmk_spark.files.location import Location
+from ssmk_spark.store.layout import CHECKED
 from ssmk_spark.store.versions import FORMAT
 
 _MARK = b"ssmk-seal:"
 _BLANK = b"0" * 64
+
+
+class MissingFileError(DamagedFileError):
+    """A stored file is not there at all."""
 
 
 def _checksum(name: str, data: bytes, at: int) -> bytes:
@@ -48,16 +53,25 @@ def write_sealed(location: Location, table: pa.Table, facts: Mapping[str, Any] |
     location.write(seal(location.name, table, facts, **options))
 
 
-def read_sealed(location: Location) -> bytes:
-    """The file's bytes, if they are what was written."""
+def read_sealed(location: Location, checked_in: Location | None = None) -> bytes:
+    """The file's bytes, if they are what was written.
+
+    If they are not, the record of checked files in its folder, or in `checked_in`, is deleted: a run that trusted it
+    would not make the file again.
+    """
     try:
         data = location.read()
     except FileNotFoundError:
-        raise DamagedFileError(f"{location} is missing. Run the command that wrote it again.") from None
+        raise MissingFileError(f"{location} is missing. Run the command that wrote it again.") from None
     at = data.rfind(_MARK) + len(_MARK)
-    if data[at : at + len(_BLANK)] != _checksum(location.name, data, at):
-        raise DamagedFileError(f"{location} is cut short or altered. Run the command that wrote it again.")
-    return data
+    if data[at : at + len(_BLANK)] == _checksum(location.name, data, at):
+        return data
+    mend = "Run the command that wrote it again"
+    try:
+        ((checked_in or location.parent) / CHECKED).delete()
+    except (InputError, RunError):  # a reader need not have the right to write
+        mend += ", after deleting the file"
+    raise DamagedFileError(f"{location} is cut short or altered. {mend}.")
 
 
 def intact(location: Location) -> bool:

@@ -1,8 +1,8 @@
 """Shards: files of word grids that never change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
@@ -67,6 +67,27 @@ class Shard:
         return replace(self, data=self.data or read_sealed(self.location))
 
 
+class Digests(Sequence[str]):
+    """A list of digests in a third of the memory, for a driver that holds those of every shard."""
+
+    def __init__(self, digests: Iterable[str]) -> None:
+        self._packed = np.array(list(digests), bytes)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, self._packed.tolist())
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        found: str | list[str] = self._packed[index].astype(str).tolist()
+        return found
+
+
 @dataclass(frozen=True)
 class ShardContents:
     """A shard, and the digests of its images in their order."""
@@ -87,7 +108,7 @@ def fullest_first(stored: Sequence[ShardContents], wanted: set[str]) -> list[Sha
 def inspect_shard(location: Location) -> ShardContents:
     _, facts = parse(read_sealed(location), [])
     digests = facts["digests"]
-    return ShardContents(Shard(location, len(digests), facts["points"], len(facts["grids"][0])), digests)
+    return ShardContents(Shard(location, len(digests), facts["points"], len(facts["grids"][0])), Digests(digests))
 
 
 @dataclass(frozen=True)
@@ -136,7 +157,7 @@ class ShardWriter:
     def _close_shard(self) -> None:
         digests, images = list(self._open), list(self._open.values())
         location = self._store.path(Kind.SHARDS, self._series.key(digests))
-        self._written.append(ShardContents(_write_shard(location, digests, images), digests))
+        self._written.append(ShardContents(_write_shard(location, digests, images), Digests(digests)))
         self._open, self._points = {}, 0
 
 

@@ -10,7 +10,7 @@ from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
 from ssmk_spark.files.location import Location
 
-FORMAT = 2
+FORMAT = 3
 """What this release writes. It reads every earlier one, and no key or seal depends on it."""
 
 ALGORITHMS = {"survey": 2, "vocabulary": 2, "words": 2, "blocks": 1, "answers": 2}

@@ -43,7 +43,7 @@ def test_anyones_grids_square_and_against(tmp_path, neighbors):
     options = [*EXACT, *sets({"kernel.neighbors": neighbors, "resources.shard_images": 5})]
     ssmk("gram", tmp_path / "rows", "--out", tmp_path / "square", *options)
     assert np.array_equal(load_gram(tmp_path / "square").matrix, defined_matrix(rows, rows, neighbors))
-    assert len(list((tmp_path / "square/store/blocks").iterdir())) == 5 * 6 // 2
+    assert len(list((tmp_path / "square/store/blocks").rglob("*.parquet"))) == 5 * 6 // 2
     ssmk("gram", tmp_path / "rows", "--against", tmp_path / "columns.parquet", "--out", tmp_path / "against", *options)
     assert np.array_equal(load_gram(tmp_path / "against").matrix, defined_matrix(rows, columns, neighbors))
 

@@ -4,19 +4,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from ssmk_spark import InputError, RunError, load_gram, load_grids, load_model, ssmk_kernel
-from ssmk_spark.core.settings import Settings
-from ssmk_spark.files.location import Location
-from ssmk_spark.kernels.kernel import kernel_of
-from ssmk_spark.model.bands import band_load
-from ssmk_spark.pipeline.tiling import missing_rectangles, plan_tasks
-from ssmk_spark.store.shards import Shard
 from tests.helpers import SMALL, random_grids, read_json, sets, ssmk, stages, write_grids, write_images
 from tests.spark.processes import finish, ssmk_process, wait_for_line
 
@@ -45,9 +38,9 @@ def test_only_the_stages_that_a_change_touches_run_again(images, tmp_path):
 @pytest.mark.parametrize("harm", ["cut", "altered", "swapped", "removed"])
 def test_damaged_files_are_made_again(images, model, tmp_path, kind, harm):
     ssmk("train", images, "--out", tmp_path, *SHARDED)
-    files = sorted((tmp_path / "store" / kind).iterdir())
+    files = sorted((tmp_path / "store" / kind).rglob("*.parquet"))
     before = {file: file.read_bytes() for file in files}
-    other = min((tmp_path / "store" / ("shards" if kind != "shards" else "blocks")).iterdir()).read_bytes()
+    other = min((tmp_path / "store" / ("shards" if kind != "shards" else "blocks")).rglob("*.parquet")).read_bytes()
     for file, data in list(before.items())[:2]:
         if harm == "removed":
             file.unlink()
@@ -65,12 +58,12 @@ def test_damaged_files_are_made_again(images, model, tmp_path, kind, harm):
 
 def test_a_damaged_gram_never_loads(grids, tmp_path):
     ssmk("gram", grids, "--out", tmp_path)
-    block = next((tmp_path / "store" / "blocks").iterdir())
+    block = next((tmp_path / "store" / "blocks").rglob("*.parquet"))
     block.write_bytes(block.read_bytes()[:-1])
     with pytest.raises(RunError, match="cut short or altered"):
         load_gram(tmp_path)
-    (tmp_path / "gram.json").write_text((tmp_path / "gram.json").read_text().replace('"format": 2', '"format": 3'))
-    with pytest.raises(InputError, match="format version 3"):
+    (tmp_path / "gram.json").write_text((tmp_path / "gram.json").read_text().replace('"format": 3', '"format": 4'))
+    with pytest.raises(InputError, match="format version 4"):
         load_gram(tmp_path)
 
 
@@ -154,9 +147,9 @@ def test_many_nights_do_not_pile_up_files(tmp_path):
     for count in range(32, 71, 2):
         ssmk("gram", write_grids(tmp_path / "g.parquet", grids[:count]), "--out", tmp_path / "out", *options)
     assert np.array_equal(load_gram(tmp_path / "out").matrix, ssmk_kernel(grids))
-    shards = len(list((tmp_path / "out/store/shards").iterdir()))
-    assert shards <= 10
-    assert len(list((tmp_path / "out/store/blocks").iterdir())) == shards * (shards + 1) // 2
+    shards = len(list((tmp_path / "out/store/shards").glob("*.parquet")))
+    assert shards <= 6
+    assert len(list((tmp_path / "out/store/blocks").rglob("*.parquet"))) == shards * (shards + 1) // 2
 
 
 def test_superseded_files_wait_out_the_grace_period(grids, tmp_path):
@@ -166,25 +159,4 @@ def test_superseded_files_wait_out_the_grace_period(grids, tmp_path):
         ({"kernel.neighbors": 0, "resources.grace_hours": 1e-7}, 1),
     ]:
         ssmk("gram", grids, "--out", tmp_path, *sets(changes))
-        assert len(list((tmp_path / "store" / "blocks").iterdir())) == files
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_tasks_hold_each_missing_pair_once_and_fit_memory(seed):
-    rng = np.random.default_rng(seed)
-    shards = [
-        Shard(Location(f"/{key}.parquet"), int(n), int(n) * 2000, 1) for key, n in enumerate(rng.integers(1, 1024, 14))
-    ]
-    rows, columns = shards[: rng.integers(1, 15)], shards[rng.integers(0, 14) :]
-    missing = {frozenset(pair) for pair in product(rows, columns) if rng.random() < [1, 0.9, 0.3][seed % 3]} | {
-        frozenset([rows[0], columns[0]])
-    }
-    tasks = plan_tasks(
-        missing_rectangles(rows, columns, lambda *pair: frozenset(pair) in missing),
-        kernel_of(Settings()),
-        int(rng.integers(1, 40)),
-    )
-    pairs = [frozenset(pair) for task in tasks for pair in task.pairs()]
-    assert len(pairs) == len(missing)
-    assert set(pairs) == missing
-    assert max(band_load(side, kernel_of(Settings())) for task in tasks for side in (task.rows, task.columns)) <= 1
+        assert len(list((tmp_path / "store" / "blocks").rglob("*.parquet"))) == files

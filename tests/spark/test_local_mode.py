@@ -88,7 +88,7 @@ def test_the_driver_killed_in_each_stage(job, tmp_path):
     arguments, expected = job
 
     def appears(kind):
-        return lambda _: wait_until(lambda: list((tmp_path / "store" / kind).glob("*.parquet")))
+        return lambda _: wait_until(lambda: list((tmp_path / "store" / kind).rglob("*.parquet")))
 
     def after(line):
         return lambda process: wait_for_line(process, line)

@@ -1,0 +1,52 @@
+"""Where the images of a merged shard lay before, so that its Gram blocks are put together and not computed again."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssmk_spark.core.errors import DamagedFileError
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.store.layout import Kind, Store
+from ssmk_spark.store.sealed import read_arrays, write_arrays
+from ssmk_spark.store.shards import Shard
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The images at `slots` of the shard with this own key. A merged shard is its pieces, one after another."""
+
+    own_key: str
+    slots: Array
+
+    @classmethod
+    def whole(cls, shard: Shard) -> "Piece":
+        return cls(shard.own_key, np.arange(shard.images))
+
+
+def write_pieces(store: Store, merged: Shard, pieces: Sequence[Piece]) -> None:
+    arrays = {piece.own_key: piece.slots.astype(np.int32) for piece in pieces}
+    write_arrays(store.path(Kind.MERGES, merged.key), arrays, {})
+
+
+def merged_among(shards: Iterable[Shard]) -> list[Shard]:
+    """Those that were made by merging."""
+    by_key = {shard.key: shard for shard in shards}
+    stores = {shard.location.parent: shard for shard in by_key.values()}
+    keys = {key for shard in stores.values() for key in Store.holding(shard.location).keys(Kind.MERGES)}
+    return [shard for key, shard in by_key.items() if key in keys]
+
+
+def read_pieces(merged: Sequence[Shard]) -> dict[str, list[Piece]]:
+    """By the shards' own keys. A damaged record is left out, which only costs the computing."""
+
+    def read(shard: Shard) -> list[Piece]:
+        try:
+            arrays, _ = read_arrays(Store.holding(shard.location).path(Kind.MERGES, shard.key))
+        except DamagedFileError:
+            return []
+        return [Piece(own_key, slots) for own_key, slots in arrays.items()]
+
+    found = prefetch_map(read, merged, any(shard.location.remote for shard in merged))
+    return {shard.own_key: pieces for shard, pieces in zip(merged, found, strict=True) if pieces}
