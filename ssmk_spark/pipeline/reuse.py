@@ -83,11 +83,12 @@ def stored_shards(run: Run, series: Series) -> list[ShardContents]:
     return [contents for file in files if (contents := run.whole_shards.get(file)) and series.includes(contents)]
 
 
-def reusable_shards(
-    run: Run, series: Series, stored: Sequence[ShardContents], wanted: set[str], size: int | None = None
-) -> list[ShardContents]:
-    """Shards that hold all wanted images which are stored, after merging into shards of `size`."""
-    serving, size = _covering(stored, wanted), size or shard_size(run, len(wanted))
+def reusable_shards(run: Run, series: Series, stored: Sequence[ShardContents], wanted: set[str]) -> list[ShardContents]:
+    """Shards that hold all wanted images which are stored, after merging."""
+    serving = _covering(stored, wanted)
+    # A series may be written in larger shards than usual, as landmarks are.
+    largest = max((part.shard.images for part in serving), default=0)
+    size = run.settings.resources.shard_images or max(shard_size(run, len(wanted)), largest)
     chosen = _to_merge(serving, len(wanted), size)
     replaced = {part.shard.key for part in chosen}
     kept = [part.contents for part in serving if part.shard.key not in replaced]

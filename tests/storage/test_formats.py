@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from ssmk_spark import load_gram, load_grids, load_model, ssmk_kernel
-from tests.helpers import read_json, ssmk
+from tests.helpers import read_json, sets, ssmk
 
 FORMAT_1 = Path(__file__).parent / "format-1"
-FORMAT_2 = Path(__file__).parent / "format-2"
+LATER_FORMATS = sorted(set(Path(__file__).parent.glob("format-*")) - {FORMAT_1})
+WITH_BLOCKS = [FORMAT_1, *(folder / "default" for folder in LATER_FORMATS)]
 
 
 def test_format_1_opens_whole():
@@ -35,9 +36,10 @@ def test_format_1_blocks_are_reused(tmp_path):
 
 
 @pytest.mark.parametrize("preset", ["default", "network"])
-def test_format_2_opens_whole(preset, tmp_path):
-    expected, query = read_json(FORMAT_2 / "expected.json")[preset], [FORMAT_2 / "query.png"]
-    folder = shutil.copytree(FORMAT_2 / preset, tmp_path / "stored")
+@pytest.mark.parametrize("frozen", LATER_FORMATS, ids=lambda folder: folder.name)
+def test_a_later_format_opens_whole(frozen, preset, tmp_path):
+    expected, query = read_json(frozen / "expected.json")[preset], [frozen / "query.png"]
+    folder = shutil.copytree(frozen / preset, tmp_path / "stored")
     gram, model = load_gram(folder), load_model(folder)
     assert gram.row_ids == [f"{name}/0{number}.png" for name in ("discs", "squares") for number in range(4)]
     assert gram.matrix[0].tolist() == expected["first_row"]
@@ -49,3 +51,20 @@ def test_format_2_opens_whole(preset, tmp_path):
     ssmk("gram", folder / "grids", "--out", tmp_path / "again")
     assert load_gram(tmp_path / "again").matrix == pytest.approx(gram.matrix, abs=1e-6)
     assert "1 blocks (1 reused)" in ssmk("train", folder, "--out", tmp_path / "model")
+
+
+@pytest.mark.parametrize("frozen", WITH_BLOCKS, ids=lambda folder: str(folder).partition("format-")[2])
+def test_earlier_blocks_are_kept_while_needed_reused_mended_and_then_deleted(frozen, tmp_path):
+    folder = shutil.copytree(frozen, tmp_path / "stored")
+    (block,) = (folder / "store" / "blocks").rglob("*.parquet")
+    matrix, at_once = load_gram(folder).matrix, sets({"resources.grace_hours": 0})
+    another_kernel = [*at_once, *sets({"kernel.power": 0.77})]
+    ssmk("train", folder / "grids", "--out", folder, *another_kernel)
+    assert np.array_equal(load_gram(folder).matrix, matrix)
+    assert "1 blocks (1 reused)" in ssmk("gram", folder, "--out", folder, *at_once)
+    block.write_bytes(block.read_bytes()[:-1])
+    assert "1 blocks in" in ssmk("gram", folder, "--out", folder, *at_once)
+    assert load_gram(folder).matrix == pytest.approx(matrix, abs=1e-6)
+    ssmk("gram", folder, "--out", folder, *another_kernel)
+    assert not block.exists()
+    assert len(list((folder / "store" / "blocks").rglob("*.parquet"))) == 1
