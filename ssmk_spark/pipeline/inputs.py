@@ -15,7 +15,7 @@ from ssmk_spark.pipeline.grids import import_grids
 from ssmk_spark.pipeline.listing import workers_for
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.runner import Runner
-from ssmk_spark.pipeline.survey import survey
+from ssmk_spark.pipeline.survey import survey_in_place
 from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.sources.base import GridSource, ImageSource, Item
 from ssmk_spark.sources.opening import open_source
@@ -111,7 +111,7 @@ class Images(Input):
 
     def dataset(self, run: Run, given: Origin | None) -> Dataset:
         self.announce(run)
-        found = survey(run, self.images, self.source.pack_indexes)
+        found = survey_in_place(run, self.images, self.source.pack_indexes)
         if found.items and is_packed(found.items[0]):
             found.items.sort(key=attrgetter("id"))  # as loose files are, so that results are the same
             found.tally.skipped.sort()

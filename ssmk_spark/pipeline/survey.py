@@ -60,10 +60,15 @@ def _reader(item: Item) -> Reader:
     return item.reader
 
 
+@lru_cache(maxsize=256)  # a pack's members share its stamp
+def _stamp_mark(stamp: str | None) -> bytes:
+    return mark_of(stamp, "stamp")
+
+
 def _with_stamp(item: Item, earlier_stamp: bytes) -> tuple[bytes, Content | UnreadableImageError | None]:
     """A loose item's stamp, and its content unless that is the earlier stamp."""
     # The stamp is taken first: a change during the read then shows in the next run's.
-    stamp = mark_of(_reader(item).stamp())
+    stamp = _stamp_mark(_reader(item).stamp())
     return stamp, None if stamp and stamp == earlier_stamp else read_item(item)
 
 
@@ -72,7 +77,7 @@ def _examine(task: _Task) -> tuple[Array, dict[int, UnreadableImageError]]:
     findings, errors = task.earlier.copy(), {}
     read: Iterator[tuple[bytes, Content | UnreadableImageError | None]]
     if all(map(is_packed, task.items)):
-        read = zip((mark_of(_reader(item).stamp()) for item in task.items), iter_contents(task.items), strict=True)
+        read = zip((_stamp_mark(_reader(item).stamp()) for item in task.items), iter_contents(task.items), strict=True)
     else:
         stamps = dict(zip(map(id, task.items), findings["stamp"].tolist(), strict=True))
         read = prefetch_items(lambda item: _with_stamp(item, stamps[id(item)]), task.items)
@@ -81,8 +86,10 @@ def _examine(task: _Task) -> tuple[Array, dict[int, UnreadableImageError]]:
             if isinstance(content, UnreadableImageError):
                 raise content
             if content is not None:
-                findings[index] = (findings["address"][index], stamp, digest_of(content), inspect_image(content).deep)
+                digest, deep = bytes.fromhex(digest_of(content)), inspect_image(content).deep
+                findings[index] = (findings["address"][index], stamp, True, digest, deep)
         except UnreadableImageError as error:
+            findings["usable"][index] = False
             errors[index] = type(error)(*error.args)  # without its traceback, which holds the content
     return findings, errors
 
@@ -90,7 +97,9 @@ def _examine(task: _Task) -> tuple[Array, dict[int, UnreadableImageError]]:
 def _recalled(items: Sequence[Item], earlier: Array) -> Array:
     """For each item its earlier finding, or one that has only its address."""
     findings = np.zeros(len(items), FINDING)
-    findings["address"] = np.fromiter((mark_of(_reader(item).address) for item in items), "S16", len(items))
+    findings["address"] = np.fromiter(
+        (mark_of(_reader(item).address, "address") for item in items), FINDING["address"], len(items)
+    )
     if len(earlier):
         places = np.searchsorted(earlier["address"], findings["address"]).clip(max=len(earlier) - 1)
         known = earlier["address"][places] == findings["address"]
@@ -100,18 +109,17 @@ def _recalled(items: Sequence[Item], earlier: Array) -> Array:
 
 def _still_hold(items: Sequence[Item], findings: Array) -> Array:
     """Whether each finding is known to hold without any I/O, (items,)."""
-    mark = lru_cache(maxsize=1024)(mark_of)  # a pack's members share its stamp
     holding = np.zeros(len(items), bool)
     for index in map(int, np.flatnonzero(findings["stamp"] != b"")):
         reader = _reader(items[index])
-        holding[index] = reader.listed and mark(reader.stamp()) == findings["stamp"][index]
+        holding[index] = reader.listed and _stamp_mark(reader.stamp()) == findings["stamp"][index]
     return holding
 
 
 def _lasting(findings: Array) -> Array:
     """Those that the next run may trust, sorted by address. An address that two items share tells nothing."""
     _, firsts, counts = np.unique(findings["address"], return_index=True, return_counts=True)
-    trusted = (findings["address"] != b"") & (findings["stamp"] != b"")
+    trusted = findings["usable"] & (findings["address"] != b"") & (findings["stamp"] != b"")
     return findings[firsts[(counts == 1) & trusted[firsts]]]
 
 
@@ -120,7 +128,7 @@ def _read(run: Run, items: Sequence[Item], findings: Array) -> dict[int, Unreada
     pending: Array = np.flatnonzero(~_still_hold(items, findings))
     pending = pending[reading_order([items[index] for index in pending])]
     unread = [items[index] for index in pending]
-    if any(item.expected and not digest for item, digest in zip(unread, findings["digest"][pending], strict=True)):
+    if any(item.expected and not known for item, known in zip(unread, findings["usable"][pending], strict=True)):
         run.runner.start()  # new images mean work for it
     light, errors = is_light(unread, _LIGHT_FILES, _LIGHT_BYTES), {}
     with run.task_stage("Read images", "files", len(items), len(items) - len(pending), light) as stage:
@@ -132,22 +140,33 @@ def _read(run: Run, items: Sequence[Item], findings: Array) -> dict[int, Unreada
     return errors
 
 
-def survey(run: Run, items: Sequence[Item], pack_indexes: Mapping[str, bytes] | None = None) -> Survey:
-    """Reads only the files whose stamp differs from the last run's. `pack_indexes` are kept for the next run."""
-    findings, tally = _surveyed(run, items, pack_indexes or {})
-    digests = (digest.decode() for digest in findings["digest"])
-    usable = [item.with_digest(digest) for item, digest in zip(items, digests, strict=True) if digest]
-    return Survey(usable, frozenset(digest.decode() for digest in findings["digest"][findings["deep"]]), tally)
-
-
-def _surveyed(run: Run, items: Sequence[Item], pack_indexes: Mapping[str, bytes]) -> tuple[Array, Tally]:
-    """Each item's finding, which is empty if it cannot be used."""
+def _findings(run: Run, items: Sequence[Item], pack_indexes: Mapping[str, bytes]) -> tuple[Array, Tally]:
+    """Each item's finding. Those that last are stored."""
     earlier, tally = load_findings(run.store), Tally()
     findings = _recalled(items, earlier)
     for index, error in sorted(_read(run, items, findings).items()):
         tally.note(items[index], error)
-        findings[index] = (findings["address"][index], b"", b"", False)
     lasting = _lasting(findings)
     if not np.array_equal(lasting, earlier):
+        del earlier
         save_findings(run.store, lasting, pack_indexes)
     return findings, tally
+
+
+def survey(run: Run, items: Sequence[Item]) -> Survey:
+    """Reads only the files whose stamp differs from the last run's."""
+    return survey_in_place(run, list(items), {})
+
+
+def survey_in_place(run: Run, items: list[Item], pack_indexes: Mapping[str, bytes]) -> Survey:
+    """A `survey` that gives the list's own items their digests, so that none is held twice.
+
+    `pack_indexes` are kept for the next run.
+    """
+    findings, tally = _findings(run, items, pack_indexes)
+    usable, digests = [], findings["digest"]
+    for index in map(int, np.flatnonzero(findings["usable"])):
+        items[index] = items[index].with_digest(digests[index].tobytes().hex())
+        usable.append(items[index])
+    deep = frozenset(digest.tobytes().hex() for digest in digests[findings["usable"] & findings["deep"]])
+    return Survey(usable, deep, tally)

@@ -37,7 +37,7 @@ def test_a_row_that_proves_stale_is_dropped(images, tmp_path):
     store = Store(Location.parse(tmp_path / "model"))
     findings = load_findings(store)
     stale = findings.copy()
-    stale["digest"][0] = "0" * 32
+    stale["digest"][0] = bytes(16)
     save_findings(store, stale, {})
     for out in ("model", "fresh"):
         said = ssmk("train", images, "--out", tmp_path / out, *SMALL, "--set", "seed=1")

@@ -143,7 +143,7 @@ def test_lists_are_no_labels(tmp_path):
 
 def test_a_picture_is_no_path_and_half_a_file_is_no_table(tmp_path):
     file = tmp_path / "m.parquet"
-    write_part(file, file=[b"pixels"], label=["cat"])
+    write_part(file, images=[b"pixels"], label=["cat"])
     with pytest.raises(InputError, match="A manifest needs path"):
         opened(file)
     file.write_bytes(file.read_bytes()[:-20])
