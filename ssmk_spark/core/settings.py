@@ -208,6 +208,13 @@ class EvaluateSettings(Section):
     """`group` finds near-copies and keeps them on one side of every split and fold, in `train` too. Or `ignore`."""
 
 
+class SearchSettings(Section):
+    exact_images: int = Field(default=25_000, ge=0)
+    """Among more images than this, `similar` and the search for near-copies score only a shortlist."""
+    shortlist: int = Field(default=24, ge=1, le=10_000)
+    """The images that an image shortlists for every ten matches. More finds more, and takes longer."""
+
+
 class ResourceSettings(Section):
     task_memory_mb: int = Field(default=DEFAULT_TASK_MB, ge=300)
     """Tasks are sized to stay under this."""
@@ -232,6 +239,7 @@ class Settings(Section):
     svm: SvmSettings = SvmSettings()
     knn: KnnSettings = KnnSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    search: SearchSettings = SearchSettings()
     resources: ResourceSettings = ResourceSettings()
 
     @model_validator(mode="after")

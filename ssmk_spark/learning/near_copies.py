@@ -20,9 +20,14 @@ from ssmk_spark.learning.overlay import WordMap, agreement, sole_agreement
 
 WordReader = Callable[[Array], list[ImageWords]]
 """Gives the word grids of the images at some ascending indices."""
+Measure = Callable[[WordMap, WordMap], float]
+Measurer = Callable[[Measure, Array], Array]
+"""Does what `measured` does, wherever the words are."""
 
 _RANKS = np.array([0, 1, 2, 3, 7, 15, 31, 63])
 """The neighbours that may be linked. The far ones tie together the parts of a long burst."""
+DEPTH = int(_RANKS[-1]) + 1
+"""How many of each image's nearest neighbours are looked at."""
 _USUAL_FROM, _USUAL_TO = 10, 30
 _STRANGER_QUANTILE = 0.1
 
@@ -45,21 +50,63 @@ _PAIRS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
-class _Neighbourhoods:
+class Neighbourhoods:
     """What is kept of each image's row.
 
-    nearest, similarities: (images, ranks) the neighbours at `_RANKS`
-    usual:                 (images,) the mean similarity to the 11th to 30th nearest
-    lookalikes:            (images,) the 30th nearest
+    searched:              (images,) whether the image has a row. Others may still be the neighbours of those.
+    nearest, similarities: (images, ranks) the neighbours at `ranks`
+    usual:                 (images,) the mean similarity to the neighbours at `usual_ranks`
+    lookalikes:            (images,) the last of those
     strangers, remote:     (images,) one of the least similar images, and the similarity to it
     """
 
+    ranks: Array
+    usual_ranks: slice
+    searched: Array
     nearest: Array
     similarities: Array
     usual: Array
     lookalikes: Array
     strangers: Array
     remote: Array
+
+    @classmethod
+    def empty(cls, count: int, ranks: Array = _RANKS, usual_ranks: slice | None = None) -> "Neighbourhoods":
+        """By default, the usual neighbours are the 11th to 30th nearest."""
+        ranks, usual_to = ranks[ranks < count - 1], min(_USUAL_TO, count - 1)
+        return cls(
+            ranks=ranks,
+            usual_ranks=usual_ranks or slice(usual_to * _USUAL_FROM // _USUAL_TO, usual_to),
+            searched=np.zeros(count, bool),
+            nearest=np.zeros((count, len(ranks)), np.int32),
+            similarities=np.zeros((count, len(ranks)), np.float32),
+            usual=np.zeros(count),
+            lookalikes=np.zeros(count, np.int64),
+            strangers=np.zeros(count, np.int64),
+            remote=np.zeros(count),
+        )
+
+    def note_nearest(self, images: Array, nearest: Array, similarities: Array) -> None:
+        """nearest and similarities: (images, depth), best first and without the images themselves."""
+        self.searched[images] = True
+        self.nearest[images], self.similarities[images] = nearest[:, self.ranks], similarities[:, self.ranks]
+        self.usual[images] = similarities[:, self.usual_ranks].astype(float).mean(axis=1)
+        self.lookalikes[images] = nearest[:, self.usual_ranks][:, -1]
+
+    def note_strangers(self, images: Array, sample: Array, rows: Array, skipped: int = 0) -> None:
+        """rows: (images, sample), similarities with a random sample. The `skipped` lowest of each do not count."""
+        place = skipped + int(_STRANGER_QUANTILE * (len(sample) - skipped))
+        remote = np.partition(rows, place, axis=1)[:, place]
+        self.remote[images], self.strangers[images] = remote, sample[(rows == remote[:, None]).argmax(axis=1)]
+
+    def lend_to_neighbours(self) -> None:
+        """An image without a row takes the levels of the searched image that it is most like."""
+        owners = np.flatnonzero(self.searched)
+        best_first = np.argsort(-self.similarities[owners].ravel(), kind="stable")
+        neighbours, firsts = np.unique(self.nearest[owners].ravel()[best_first], return_index=True)
+        lenders, needy = owners[best_first[firsts] // len(self.ranks)], ~self.searched[neighbours]
+        for levels in (self.usual, self.lookalikes, self.strangers, self.remote):
+            levels[neighbours[needy]] = levels[lenders[needy]]
 
 
 def find_near_copies(strips: Iterable[tuple[Array, Array]], count: int, words: WordReader | None = None) -> Array:
@@ -71,51 +118,46 @@ def find_near_copies(strips: Iterable[tuple[Array, Array]], count: int, words: W
     if count < 2:
         return np.empty((0, 2), np.int64)
     around = _read_neighbourhoods(strips, count)
-    pairs, closeness = _shortlist(around)
     if words is None:
+        pairs, closeness = _shortlist(around)
         return pairs[closeness > _CLOSE_UNVERIFIED]
-    agreements = _measured(partial(sole_agreement, least=_AGREEMENT), pairs, words)
-    bars = np.full(count, _AGREEMENT)
-    if count >= _LEAST_FOR_CONTROLS:
+    return link_neighbours(around, partial(measured, words=words))
+
+
+def link_neighbours(around: Neighbourhoods, measurer: Measurer) -> Array:
+    """As `find_near_copies`, from neighbours however they were found."""
+    if not around.searched.all():
+        around.lend_to_neighbours()
+    pairs, closeness = _shortlist(around)
+    agreements = measurer(partial(sole_agreement, least=_AGREEMENT), pairs)
+    bars = np.full(len(around.searched), _AGREEMENT)
+    if len(bars) >= _LEAST_FOR_CONTROLS:
         suspects = np.unique(pairs[agreements > 0])
-        bars[suspects] += _raises(suspects, around, words)
+        bars[suspects] += _raises(suspects, around, measurer)
     linked = np.where(np.isnan(agreements), closeness > _CLOSE_UNVERIFIED, agreements > bars[pairs].mean(axis=1))
     return pairs[linked]
 
 
-def _read_neighbourhoods(strips: Iterable[tuple[Array, Array]], count: int) -> _Neighbourhoods:
-    ranks = _RANKS[: np.searchsorted(_RANKS, count - 1)]
-    usual_to = min(_USUAL_TO, count - 1)
-    usual_ranks = slice(usual_to * _USUAL_FROM // _USUAL_TO, usual_to)
-    stranger_place = 1 + int(_STRANGER_QUANTILE * (count - 1))  # the image itself is sorted first
-    around = _Neighbourhoods(
-        nearest=np.zeros((count, len(ranks)), np.int64),
-        similarities=np.zeros((count, len(ranks))),
-        usual=np.zeros(count),
-        lookalikes=np.zeros(count, np.int64),
-        strangers=np.zeros(count, np.int64),
-        remote=np.zeros(count),
-    )
+def _read_neighbourhoods(strips: Iterable[tuple[Array, Array]], count: int) -> Neighbourhoods:
+    around = Neighbourhoods.empty(count)
     for indices, rows in strips:
-        each_row = np.arange(len(indices))
         others = np.array(rows, np.float32)
-        others[each_row, indices] = -np.inf
-        nearest = top(others, min(_RANKS[-1] + 1, count - 1))
-        similarities = np.take_along_axis(others, nearest, axis=1).astype(float)
-        around.nearest[indices], around.similarities[indices] = nearest[:, ranks], similarities[:, ranks]
-        around.usual[indices] = similarities[:, usual_ranks].mean(axis=1)
-        around.lookalikes[indices] = nearest[:, usual_to - 1]
-        remote = np.partition(others, stranger_place, axis=1)[:, stranger_place]
-        around.remote[indices], around.strangers[indices] = remote, (others == remote[:, None]).argmax(axis=1)
+        others[np.arange(len(indices)), indices] = -np.inf
+        nearest = top(others, min(DEPTH, count - 1))
+        around.note_nearest(indices, nearest, np.take_along_axis(others, nearest, axis=1))
+        around.note_strangers(indices, np.arange(count), others, skipped=1)
     return around
 
 
-def _shortlist(around: _Neighbourhoods) -> tuple[Array, Array]:
+def _shortlist(around: Neighbourhoods) -> tuple[Array, Array]:
     """(pairs, 2) worth verifying, in ascending order, and their closeness."""
-    count, ranks = around.nearest.shape
-    directed = np.column_stack([np.arange(count).repeat(ranks), around.nearest.ravel()])
-    pairs, firsts = np.unique(np.sort(directed, axis=1), axis=0, return_index=True)
-    similarities = around.similarities.ravel()[firsts]
+    count, owners = len(around.searched), np.flatnonzero(around.searched)[:, None]
+    nearest = around.nearest[around.searched]
+    numbers, firsts = np.unique(np.minimum(owners, nearest) * count + np.maximum(owners, nearest), return_index=True)
+    pairs = np.empty((len(numbers), 2), np.int32)
+    pairs[:, 0], pairs[:, 1] = np.divmod(numbers, count)
+    similarities = around.similarities[around.searched].ravel()[firsts]
+    del numbers, firsts
 
     def closeness_beside(levels: Array) -> Array:
         level = levels[pairs].mean(axis=1)
@@ -123,13 +165,13 @@ def _shortlist(around: _Neighbourhoods) -> tuple[Array, Array]:
         return closeness
 
     closeness = closeness_beside(around.usual)
-    least_length = min(max(_LEAST_SHORTLIST, int(_SHORTLIST_PER_IMAGE * count)), len(pairs))
+    least_length = min(max(_LEAST_SHORTLIST, int(_SHORTLIST_PER_IMAGE * len(owners))), len(pairs))
     cutoff = min(_CLOSE, np.sort(closeness)[-least_length])
     chosen = (closeness >= cutoff) | (closeness_beside(around.remote) > _CLOSE_BESIDE_STRANGERS)
-    return pairs[chosen], closeness[chosen]
+    return pairs[chosen].astype(np.int64), closeness[chosen]
 
 
-def _raises(images: Array, around: _Neighbourhoods, words: WordReader) -> Array:
+def _raises(images: Array, around: Neighbourhoods, measurer: Measurer) -> Array:
     """(images,): how much more agreement each must show, because it also agrees with images that it is no copy of.
 
     Centred digits or catalogue photos agree with their lookalikes. From a fixed camera even strangers agree, and then
@@ -137,7 +179,7 @@ def _raises(images: Array, around: _Neighbourhoods, words: WordReader) -> Array:
     """
 
     def agreement_with(others: Array, some: Array) -> Array:
-        return np.nan_to_num(_measured(agreement, np.column_stack([some, others[some]]), words))
+        return np.nan_to_num(measurer(agreement, np.column_stack([some, others[some]])))
 
     with_lookalikes = agreement_with(around.lookalikes, images)
     raises: Array = np.minimum(_LOOKALIKE_WEIGHT * with_lookalikes, _MOST_FOR_LOOKALIKES)
@@ -147,7 +189,7 @@ def _raises(images: Array, around: _Neighbourhoods, words: WordReader) -> Array:
     return raises
 
 
-def _measured(measure: Callable[[WordMap, WordMap], float], pairs: Array, words: WordReader) -> Array:
+def measured(measure: Measure, pairs: Array, words: WordReader) -> Array:
     """(pairs,): the measure of each, or NaN where the images cannot be overlaid. Few images are in memory at a time."""
     values = np.full(len(pairs), np.nan)
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):

@@ -32,6 +32,33 @@ def _top_of_chunk(similarities: Array, count: int) -> Array:
     return best_first[row_starts[:, None] + np.arange(count)]
 
 
+class Best:
+    """Each row's best few columns among those offered so far. A tie goes to the lower column.
+
+    columns, scores: (rows, count), best first. A place that is still empty scores minus infinity.
+    """
+
+    def __init__(self, rows: int, count: int) -> None:
+        self.columns: Array = np.zeros((rows, count), np.int32)
+        self.scores: Array = np.full((rows, count), -np.inf, np.float32)
+
+    def offer(self, rows: Array, columns: Array, scores: Array) -> None:
+        """rows: (rows,), distinct. columns and scores: (rows, any), none of which that row was offered before."""
+        columns, scores = np.hstack([self.columns[rows], columns]), np.hstack([self.scores[rows], scores])
+        kept = np.lexsort([columns, -scores])[:, : self.columns.shape[1]]
+        self.columns[rows] = np.take_along_axis(columns, kept, axis=1)
+        self.scores[rows] = np.take_along_axis(scores, kept, axis=1)
+
+    def offer_block(self, rows: Array, columns: Array, block: Array) -> None:
+        """block: (rows, columns). The columns ascend."""
+        contenders = block >= self.scores[rows, -1:]
+        most = min(int(np.count_nonzero(contenders, axis=1).max(initial=0)), self.columns.shape[1])
+        changed = np.flatnonzero(contenders.any(axis=1))
+        block = block[changed]
+        places = top(block, most)
+        self.offer(rows[changed], columns[places], np.take_along_axis(block, places, axis=1))
+
+
 def unrelated_neighbours(rows: Array, row_groups: Array, column_groups: Array, count: int) -> Array:
     """(rows, count): as `top`, among the columns outside each row's own leakage group.
 

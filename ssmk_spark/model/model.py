@@ -14,6 +14,7 @@ from ssmk_spark.model.decisions import Decisions, check_top
 from ssmk_spark.model.describing import iter_batches
 from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.predictor import Predictor
+from ssmk_spark.model.search import Match, address_of, find_matches, normalised
 from ssmk_spark.sources.memory import items_of
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.folder import Folder
@@ -55,8 +56,7 @@ class Model:
         """All training images under the normalised kernel, in which a copy scores 1."""
         if self.exact and self.settings.kernel.normalize:
             return self.predictor.gallery
-        normalised = kernel_of(self.settings.updated({"kernel.normalize": True}))
-        return Gallery(self.training, normalised, self.predictor.resident)
+        return Gallery(self.training, kernel_of(normalised(self.settings)), self.predictor.resident)
 
     def decision_function(self, images: Iterable[Any]) -> Array:
         """Each class's decision value, (images, classes)."""
@@ -89,15 +89,17 @@ class Model:
         return self.predictor.decide_items(items_of(images))
 
     def similar(self, images: Iterable[Any], top: int = 5) -> list[list[tuple[str, float]]]:
-        """For each image, the ids and scores of its `top` nearest training images, best first."""
+        """For each image, the ids and scores of its `top` nearest training images, best first.
+
+        A file that the model was trained on is not its own match.
+        """
         check_top(top)
-        matches = []
+        items, matches = items_of(images), list[list[Match]]()
         with one_thread():
-            for batch in iter_batches(self.predictor.vocabulary, items_of(images)):
-                for indices, scores in zip(*self.gallery.nearest(batch, top), strict=True):
-                    ids = [self.training.items[index].id for index in indices]
-                    matches.append(list(zip(ids, scores.tolist(), strict=True)))
-        return matches
+            for batch in iter_batches(self.predictor.vocabulary, items):
+                addresses = [address_of(item) for item in items[len(matches) : len(matches) + len(batch)]]
+                matches += find_matches(self.gallery, batch, top, addresses=addresses)
+        return [[(match.id, match.score) for match in found] for found in matches]
 
     def in_memory(self) -> "Model":
         """A copy that no longer needs its folder, and keeps what it prepares between calls."""

@@ -12,10 +12,9 @@ from ssmk_spark.learning.splits import Split
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.gram import compute_blocks
 from ssmk_spark.pipeline.labels import numbers_among
-from ssmk_spark.pipeline.near_copies import affords_whole_matrix
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.splitting import Plan, plan_evaluation
-from ssmk_spark.pipeline.training import Training, fit
+from ssmk_spark.pipeline.training import Training, fit, fits_exactly
 from ssmk_spark.store.collections import Collection
 
 log = logging.getLogger(__name__)
@@ -69,7 +68,8 @@ def _shared_words(run: Run, plan: Plan) -> Dataset:
     if plan.given or not plan.has_one_vocabulary:
         return plan.dataset
     described = plan.with_words(run)
-    if described.grids and len(plan.splits) > 1 and affords_whole_matrix(run.settings, len(described.grids)):
+    # Where halves of the images are fitted exactly, all pairs cost about what the fits do.
+    if described.grids and len(plan.splits) > 1 and fits_exactly(run.settings, len(described.grids) // 2):
         compute_blocks(run, described.grids, described.grids)
     return described
 

@@ -17,7 +17,7 @@ from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.inputs import Input, check_same_words
 from ssmk_spark.pipeline.labels import leakage_groups_of, numbers_among
 from ssmk_spark.pipeline.metrics import Tested, baseline_of, confidence_of, leaks_of, result_of
-from ssmk_spark.pipeline.near_copies import CopyCounts, affords_whole_matrix, copy_groups, link_near_copies
+from ssmk_spark.pipeline.near_copies import CopyCounts, copy_groups, link_near_copies, matches_all_pairs
 from ssmk_spark.pipeline.questions import Question
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.tally import Tally
@@ -98,9 +98,13 @@ def _described(run: Run, model: Model, source: Input, dataset: Dataset) -> Colle
 
 
 def _links_with_training(run: Run, model: Model, grids: Collection) -> Array | None:
+    """Among many images, the training images' near-copies of each other are not sought."""
+    if run.settings.evaluate.near_copies == "ignore":
+        return None
     both = model.training.followed_by(grids)
-    affordable = model.exact and affords_whole_matrix(run.settings, len(both))
-    return link_near_copies(run, both) if affordable and run.settings.evaluate.near_copies == "group" else None
+    if model.exact and matches_all_pairs(run.settings, len(both)):
+        return link_near_copies(run, both)
+    return link_near_copies(run, both, of=np.arange(len(model.training), len(both)))
 
 
 def _trained_on(model: Model, grids: Collection) -> Array:

@@ -15,7 +15,7 @@ from ssmk_spark.core.words import Array
 from ssmk_spark.learning.splits import Split, content_order, crowds_out, first_per_class, random_split, shared_training
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.labels import class_numbers, has_given_split, leakage_groups_of, training_side
-from ssmk_spark.pipeline.near_copies import affords_whole_matrix, link_near_copies
+from ssmk_spark.pipeline.near_copies import link_near_copies
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.sources.base import Item
 
@@ -55,7 +55,7 @@ class Plan:
 
 def plan_evaluation(run: Run, dataset: Dataset) -> Plan:
     plan = first_plan(run.settings, dataset)
-    if run.settings.evaluate.near_copies == "ignore" or not affords_whole_matrix(run.settings, len(plan.dataset.items)):
+    if run.settings.evaluate.near_copies == "ignore":
         return plan
     described = plan.with_words(run)
     assert described.grids is not None

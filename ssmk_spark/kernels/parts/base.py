@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.kernels.features import Features, histogram_features
 from ssmk_spark.kernels.named import joined, separated
 from ssmk_spark.kernels.strings.table import Layout
 from ssmk_spark.kernels.strings.totals import UNIT
@@ -100,6 +101,10 @@ class Part(ABC):
     def prepared_bytes(self, images: int, points: int, channels: int) -> int:
         """About what `prepare` would keep. points is the sum of the images' largest channels."""
 
+    def features(self, images: Images) -> Features:
+        """Vectors whose cosines are roughly the part's normalised values. They serve only to shortlist."""
+        return histogram_features(Layout(0), images, 0.5)
+
     def weigh(self, bands: Sequence[Images], weights: Array, normalize: bool) -> Weighted:
         """Attach weights, (references, classes), to the references of all bands.
 
@@ -130,6 +135,10 @@ class AnchorSumPart(Part):
         # Intersection is the string kernel with no neighbours, and is named so.
         return {"form": "strings", "layout": astuple(self.layout), "power": float(self.power)}
 
+    def features(self, images: Images) -> Features:
+        """The geometric mean of two terms stands in for the lesser one."""
+        return histogram_features(self.layout, images, self.power / 2)
+
 
 @dataclass(frozen=True)
 class WeightedRows:
@@ -140,7 +149,7 @@ class WeightedRows:
 
     def sums(self, images: Images) -> ClassSums:
         blocks = [band.block(images) for band in self.bands]
-        rows = np.hstack([block.values for block in blocks])
+        rows = (np.concatenate([block.values[index] for block in blocks]) for index in range(len(images)))
         return ClassSums(np.array([row_times(row, self.weights) for row in rows]), blocks[0].row_diagonal)
 
     def arrays(self) -> dict[str, Array]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.kernels.features import Features
 from ssmk_spark.kernels.parts.base import Block, ClassSums, Images, Part, Prepared, Weighted
 from ssmk_spark.kernels.shares import no_shares
 
@@ -32,6 +33,9 @@ class OnChannels(Part):
 
     def diagonal(self, images: Images) -> Array:
         return self.part.diagonal(self.narrowed(images))
+
+    def features(self, images: Images) -> Features:
+        return self.part.features(self.narrowed(images))
 
     def shares(self, image: ImageWords, others: Images, weights: Array) -> list[Array]:
         shares = no_shares(image)

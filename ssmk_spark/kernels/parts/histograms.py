@@ -14,6 +14,7 @@ import numpy as np
 from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.kernels.counts import bins_of, count_layers
+from ssmk_spark.kernels.features import Features, histogram_features
 from ssmk_spark.kernels.parts.base import Block, Images, Part
 from ssmk_spark.kernels.shares import by_channel
 from ssmk_spark.kernels.strings.table import Layout
@@ -92,6 +93,9 @@ class HistogramPart(Part):
 
     def diagonal(self, images: Images) -> Array:
         return self.diagonal_of(self.histograms(images))
+
+    def features(self, images: Images) -> Features:
+        return histogram_features(self.layout, images, self.settings.power)
 
     def shares(self, image: ImageWords, others: Images, weights: Array) -> list[Array]:
         """Each value is shared in proportion to the bins' parts of the dot product."""

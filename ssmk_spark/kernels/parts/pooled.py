@@ -11,6 +11,7 @@ import numpy as np
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import POOLED_ONE, Array, ImageWords
+from ssmk_spark.kernels.features import Features, dense_features
 from ssmk_spark.kernels.parts.base import Block, ClassSums, Images, Part, normalised_weights, row_times
 from ssmk_spark.kernels.shares import no_shares
 
@@ -32,6 +33,9 @@ class PooledPart(Part):
 
     def diagonal(self, images: Images) -> Array:
         return _squares(_vectors(images))
+
+    def features(self, images: Images) -> Features:
+        return dense_features(_vectors(images))
 
     def shares(self, image: ImageWords, others: Images, weights: Array) -> list[Array]:
         """The vector stands for the whole image, so its channel's points get equal parts."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from ssmk_spark.core.settings import KernelSettings
 from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.kernels.features import Features
 from ssmk_spark.kernels.named import joined, separated
 from ssmk_spark.kernels.parts.base import AnchorSumPart, Block, Images
 from ssmk_spark.kernels.ragged import ranks
@@ -50,6 +51,9 @@ class StringPart(AnchorSumPart):
 
     def diagonal(self, images: Images) -> Array:
         return np.sum([engine.self_sums(table, len(images), self.power) for table in self.tables(images)], axis=0)
+
+    def features(self, images: Images) -> Features:
+        return super().features([self._read(image) for image in images])
 
     def shares(self, image: ImageWords, others: Images, weights: Array) -> list[Array]:
         """An anchor's term goes to the image's strings there in proportion to their best matches."""
