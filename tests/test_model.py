@@ -33,7 +33,7 @@ def test_the_library_agrees_with_the_command(model, unseen, tmp_path):
 def test_similar_lists_the_largest_kernel_values(model, grids, images, tmp_path):
     stored = load_grids(grids)
     row = ssmk_kernel(stored.grids[:1], stored.grids)[0]
-    best = np.argsort(-row)[:3]
+    best = np.argsort(-row)[1:4]  # the first is the image itself
     ssmk("similar", model, images / stored.ids[0], "--top", 3, "--out", tmp_path / "near.csv")
     listed = [(found["match"], float(found["score"])) for found in read_csv(tmp_path / "near.csv")]
     assert listed == load_model(model).similar([images / stored.ids[0]], top=3)[0]

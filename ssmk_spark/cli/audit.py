@@ -27,7 +27,7 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
     from ssmk_spark.store.output import SKIPPED, Results
 
     batch, target = Batch(**shared), Location.parse(out)
-    source = open_input(images, batch.choices.input, group_twins=True)
+    source = open_input(images, batch.choices.input, group_twins=True, runner=batch.runner, out=target)
     settings = source.settings(batch.choices)
     with batch.run(Results.of(AuditManifest, SKIPPED, "audit.csv", "report.html"), settings, target) as run:
         dataset, found = on_usable_images(
@@ -61,6 +61,7 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
         "held_out": asdict(found.held_out) | {"too_low": found.held_out.too_low} if found.held_out else None,
         "unjudged_classes": found.unjudged_classes,
         "only_close_copies": found.coarse,
+        "shortlisted": found.shortlisted,
         "moved_to_training": found.moved_to_training,
     }
     return (

@@ -24,24 +24,26 @@ from ssmk_spark.cli.command import Summary, command
 @options.batch
 def predict(model: str, images: str, out: str, top: int, **shared: Any) -> Summary:
     """Label images with a model."""
-    from ssmk_spark.cli.asking import ask
-    from ssmk_spark.pipeline.questions import Labels
+    from ssmk_spark.cli import asking
+    from ssmk_spark.cli.batch import Batch
+    from ssmk_spark.files.location import Location
 
-    return ask(Labels, top, model, images, out, shared, "Predictions")
+    return asking.predict(model, Location.parse(images), top, Location.parse(out), Batch(**shared))
 
 
 @command()
-@click.argument("model")
+@click.argument("gallery")
 @click.argument("images")
 @click.option(
     "--top", type=click.IntRange(1, 10_000), default=5, show_default=True, metavar="K", help="Matches an image."
 )
 @options.out("FILE", "A .csv or .parquet file: path, rank, match, label, score, error.")
-@options.blocks
-@options.batch
-def similar(model: str, images: str, out: str, top: int, **shared: Any) -> Summary:
-    """List each image's nearest training images."""
-    from ssmk_spark.cli.asking import ask
-    from ssmk_spark.pipeline.questions import Neighbours
+@options.learning
+def similar(gallery: str, images: str, out: str, top: int, **shared: Any) -> Summary:
+    """List each image's nearest in a model, grids or images."""
+    from ssmk_spark.cli import asking
+    from ssmk_spark.cli.batch import Batch
+    from ssmk_spark.files.location import Location
 
-    return ask(Neighbours, top, model, images, out, shared, "Nearest training images")
+    parse = Location.parse
+    return asking.find_similar(parse(gallery), parse(images), top, parse(out), Batch(**shared))

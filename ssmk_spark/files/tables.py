@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from ssmk_spark.files.parquet import is_parquet, parquet_file
 
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*[=+\-@\t\r]")
 _WRITER = b"ssmk.format"
+_ROWS_AT_ONCE = 10_000
 _LONGEST_HEADER_BYTES = 1 << 20
 
 
@@ -25,10 +27,12 @@ def printable(text: str) -> str:
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
     """UTF-8 CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+    return _csv_lines(chain([header], rows))
+
+
+def _csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(header)
-    writer.writerows(
+    csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
     )
     return printable(text.getvalue()).encode()
@@ -41,12 +45,30 @@ def unguarded(cell: str) -> str:
 
 def table_bytes(table: pa.Table, name: str) -> bytes:
     """The table in the format that the file's name asks for."""
+    return b"".join(iter_table_bytes(table.schema, [table], name))
+
+
+def iter_table_bytes(schema: pa.Schema, parts: Iterable[pa.Table], name: str) -> Iterator[bytes]:
+    """The file of all these parts, of which one at a time is in memory."""
     if name.lower().endswith(".csv"):
-        rows = (row for batch in table.to_batches(10_000) for row in zip(*batch.to_pydict().values(), strict=True))
-        return csv_bytes(table.column_names, rows)
-    sink = pa.BufferOutputStream()
-    pq.write_table(table.replace_schema_metadata({_WRITER: "1"}), sink, compression="zstd")
-    return bytes(sink.getvalue())
+        yield csv_bytes(schema.names, [])
+        for batch in (batch for part in parts for batch in part.to_batches(_ROWS_AT_ONCE)):
+            yield _csv_lines(zip(*batch.to_pydict().values(), strict=True))
+        return
+    # Arrow counts the file's offsets itself, so the buffer may be emptied as it goes.
+    buffer = io.BytesIO()
+    with pq.ParquetWriter(buffer, schema.with_metadata({_WRITER: "1"}), compression="zstd") as writer:
+        for part in parts:
+            writer.write_table(part)
+            yield _drained(buffer)
+    yield _drained(buffer)
+
+
+def _drained(buffer: io.BytesIO) -> bytes:
+    data = buffer.getvalue()
+    buffer.seek(0)
+    buffer.truncate()
+    return data
 
 
 def check_table_target(location: Location, names: Sequence[str]) -> None:

@@ -28,10 +28,10 @@ from ssmk_spark.store.sealed import read_arrays
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
 
-def takes_only_grids() -> InputError:
+def takes_only_grids(subject: str = "this model") -> InputError:
     return InputError(
-        "This model was trained on word grids without their vocabulary, so it takes grids and not images. "
-        "If `ssmk` made those grids, train again with all of their channels and --vocabulary FROM."
+        f"The word grids of {subject} came without their vocabulary, so it takes grids and not images. "
+        "If `ssmk` made those grids, use them again with all of their channels and --vocabulary FROM."
     )
 
 

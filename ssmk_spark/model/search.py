@@ -105,7 +105,7 @@ class Searcher:
     def vocabulary(self) -> Vocabulary:
         """What turns images into the gallery's words."""
         if self.vocabulary_key is None:
-            raise takes_only_grids()
+            raise takes_only_grids(f"the model {self.folder}")
         return _vocabulary(self.folder, self.vocabulary_key)
 
     @property

@@ -7,27 +7,30 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.learning.doubt import HeldOut, doubt_labels
+from ssmk_spark.learning.fitting import ABSENT, FOLDS
 from ssmk_spark.learning.neighbours import unrelated_neighbours
+from ssmk_spark.learning.splits import folds
 from ssmk_spark.learning.svm import fit_svm
 from ssmk_spark.pipeline.dataset import Dataset
 from ssmk_spark.pipeline.evaluation import SHOWN_NEIGHBOURS
 from ssmk_spark.pipeline.gram import compute_blocks
 from ssmk_spark.pipeline.labels import class_numbers, group_names, leakage_groups_of
-from ssmk_spark.pipeline.near_copies import CopyCounts, copy_groups, link_near_copies
+from ssmk_spark.pipeline.near_copies import CopyCounts, copy_groups, link_near_copies, matches_all_pairs
+from ssmk_spark.pipeline.rectangles import values_with_few
+from ssmk_spark.pipeline.regrouping import read_in_tasks
 from ssmk_spark.pipeline.run import Run
-from ssmk_spark.pipeline.training import fits_exactly
+from ssmk_spark.pipeline.training import fit, fits_exactly
 from ssmk_spark.sources.base import Item
 from ssmk_spark.store.collections import Collection
 
 SHOWN_DOUBTS = 48
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Doubt:
     """`suggestion` is another class, if the label is likely wrong."""
 
@@ -42,6 +45,7 @@ class Audit:
     held_out: None if none could
     nearest:  for the most doubtful ones with a suggestion, the indices of the images that are most like them
     coarse:   the words are such that only very close copies are found
+    shortlisted: near-copies were sought on shortlists
     """
 
     items: Sequence[Item]
@@ -51,6 +55,7 @@ class Audit:
     nearest: dict[int, list[int]]
     recipe: Recipe | None
     coarse: bool
+    shortlisted: bool = False
 
     @cached_property
     def counts(self) -> CopyCounts:
@@ -106,6 +111,8 @@ class Audit:
                 "A recipe with one channel or scattered points finds only very close copies. "
                 "Audit the images with the default preset to find the others."
             )
+        if self.shortlisted:
+            notes.append("Near-copies were sought on a shortlist, since the images are more than search.exact_images.")
         return notes
 
     @cached_property
@@ -125,19 +132,15 @@ class Audit:
 
 
 def audit(run: Run, dataset: Dataset) -> Audit:
-    if not fits_exactly(run.settings, len(dataset.items)):
-        raise InputError(
-            f"An audit of {len(dataset.items):,} images needs their whole Gram matrix, which does not fit "
-            f"resources.driver_memory_mb={run.settings.resources.driver_memory_mb}. Raise it, or audit a part."
-        )
     everything = np.arange(len(dataset.items))
     fitted, (images,) = dataset.words(run, everything, everything)
     links = link_near_copies(run, images)
     groups = leakage_groups_of(images.items, links)
     doubts, held_out = _doubts(run, images, groups)
     shown = _likely_wrong(doubts)[:SHOWN_DOUBTS]
-    rows = compute_blocks(run, images, images).matrix(images.take(shown), images, np.float64)
-    nearest = unrelated_neighbours(rows, groups[shown], groups, SHOWN_NEIGHBOURS).tolist() if shown else []
+    nearest = []
+    if shown:
+        nearest = unrelated_neighbours(_rows(run, images, shown), groups[shown], groups, SHOWN_NEIGHBOURS).tolist()
     recipe = fitted.vocabulary.recipe if fitted else None
     return Audit(
         items=images.items,
@@ -147,7 +150,15 @@ def audit(run: Run, dataset: Dataset) -> Audit:
         nearest=dict(zip(shown, nearest, strict=True)),
         recipe=recipe,
         coarse=images.channels == 1 or bool(recipe and recipe.scattered),
+        shortlisted=not matches_all_pairs(run.settings, len(images)),
     )
+
+
+def _rows(run: Run, images: Collection, shown: Sequence[int]) -> Array:
+    """(shown, images) of the Gram matrix."""
+    if fits_exactly(run.settings, len(images)):
+        return compute_blocks(run, images, images).matrix(images.take(shown), images, np.float64)
+    return values_with_few(run, images, read_in_tasks(run, images.take(shown))).T
 
 
 def _likely_wrong(doubts: dict[int, Doubt]) -> list[int]:
@@ -164,24 +175,47 @@ def _doubts(run: Run, images: Collection, groups: Array) -> tuple[dict[int, Doub
     labelled.sort(key=lambda index: (items[index].digest, items[index].label))
     judged = images.take(labelled)
     classes, labels = class_numbers(judged.items)
-    with run.stage("Check labels", "classes", len(classes)) as stage, one_thread():
-        matrix = compute_blocks(run, images, images).matrix(judged, judged, np.float64)
-        fit = fit_svm(
-            matrix,
-            labels,
-            groups[labelled],
-            run.settings.svm,
-            run.driver_threads,
-            stage.reach,
-            choosing_images=len(judged),
-        )
-        given = labels[fit.held_out]
-        found = doubt_labels(given, fit.held_out_values)
+    if fits_exactly(run.settings, len(images)):
+        held_out, values = _values_of_exact_folds(run, images, judged, labels, groups[labelled])
+    else:
+        held_out, values = np.arange(len(judged)), _values_of_own_fits(run, judged, labels, groups[labelled])
+    given = labels[held_out]
+    with one_thread():
+        found = doubt_labels(given, values)
     doubts = {}
     for row in np.flatnonzero(~np.isnan(found.doubt)).tolist():
         suggestion = None if found.suggested[row] == given[row] else classes[found.suggested[row]]
-        doubts[labelled[fit.held_out[row]]] = Doubt(float(found.doubt[row]), suggestion)
+        doubts[labelled[held_out[row]]] = Doubt(float(found.doubt[row]), suggestion)
     return doubts, found.held_out
+
+
+def _values_of_exact_folds(
+    run: Run, images: Collection, judged: Collection, labels: Array, groups: Array
+) -> tuple[Array, Array]:
+    """Which of the judged images were held out, and their decision values, (those, classes)."""
+    blocks = compute_blocks(run, images, images)
+    with run.stage("Check labels", "classes", int(labels.max()) + 1) as stage, one_thread():
+        matrix, settings = blocks.matrix(judged, judged, np.float64), run.settings.svm
+        fitted = fit_svm(matrix, labels, groups, settings, run.driver_threads, stage.reach, choosing_images=len(judged))
+    return fitted.held_out, fitted.held_out_values
+
+
+def _values_of_own_fits(run: Run, judged: Collection, labels: Array, groups: Array) -> Array:
+    """(judged, classes): each fold's decision values, from a model that is fitted to the others as `train` would."""
+    values = np.full((len(judged), int(labels.max()) + 1), ABSENT, np.float32)
+    fold = folds(labels, groups, FOLDS)
+    for number in range(int(fold.max()) + 1):
+        train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        known, tested = np.unique(labels[train]), judged.take(test)
+        if len(known) < 2:
+            continue
+        training = fit(run, None, judged.take(train), tested, groups=groups[train])
+        predictor = training.model.predictor
+        with run.stage("Check labels", "images", len(test)) as stage, one_thread():
+            for members, rows in training.blocks.strips(tested, predictor.references):
+                values[np.ix_(test[members], known)] = predictor.svm.decide(rows)
+                stage.advance(len(members))
+    return values
 
 
 def audit_table(found: Audit) -> pa.Table:

@@ -1,27 +1,31 @@
-"""What `predict` and `similar` ask of a stored model. A question is small: each task opens the model for itself."""
+"""What `predict` and `similar` ask about each image. A question pickles small, since every task carries it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.files.location import Location
+from ssmk_spark.kernels.kernel import Kernel, kernel_of
 from ssmk_spark.learning.neighbours import top
 from ssmk_spark.model.decisions import Decisions, rank_suffixes
-from ssmk_spark.model.model import Model
+from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.predictor import Predictor
+from ssmk_spark.model.search import address_of, best_others, normalised
+from ssmk_spark.pipeline.replies import Replies
+from ssmk_spark.sources.base import Item
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Store
 from ssmk_spark.store.manifests import ModelManifest
-from ssmk_spark.store.versions import stage_key
-
-Replies = dict[str, Array]
-"""Named arrays with a row for each image."""
+from ssmk_spark.store.versions import arrays_key, stage_key
+from ssmk_spark.store.vocabularies import FittedVocabulary
 
 
 @lru_cache(maxsize=1)
@@ -29,14 +33,11 @@ def _predictor(folder: Location, manifest: str) -> Predictor:
     return Predictor.load(Store(folder), ModelManifest.model_validate_json(manifest))
 
 
-@lru_cache(maxsize=1)
-def _model(folder: Location, manifest: str) -> Model:
-    return Model.open(Store(folder), ModelManifest.model_validate_json(manifest))
-
-
 @dataclass(frozen=True)
 class Question(ABC):
-    """The manifest travels with it, so a model that is retrained meanwhile cannot mix its answers in."""
+    """folder: the model or the gallery, as the user named it
+    count:  the answers that an image gets
+    """
 
     command: ClassVar[str]
     stage: ClassVar[str]
@@ -44,24 +45,35 @@ class Question(ABC):
     """How every release's table begins, by which an earlier one is known."""
 
     folder: Location
-    manifest: ModelManifest
     count: int
 
     @property
-    def key(self) -> str:
-        """Changes whenever an answer might."""
-        model = self.manifest.model_dump(mode="json", exclude={"settings": {"input", "resources"}})
-        return stage_key("answers", stage_key("words"), self.command, self.count, model)
+    @abstractmethod
+    def title(self) -> str:
+        """What messages call the folder."""
 
     @property
-    def predictor(self) -> Predictor:
-        """Opened once in each process."""
-        return _predictor(self.folder, self.manifest.model_dump_json())
+    @abstractmethod
+    def key(self) -> str:
+        """Changes whenever an answer might."""
+
+    @property
+    @abstractmethod
+    def takes_images(self) -> bool:
+        """Whether there is a vocabulary."""
+
+    @property
+    @abstractmethod
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    @abstractmethod
+    def kernel(self) -> Kernel: ...
 
     @property
     @abstractmethod
     def takes_stored_blocks(self) -> bool:
-        """Whether the model's own kernel values with the targets give the same replies as the words would."""
+        """Whether the run's own kernel values with the targets give the same replies as the words would."""
 
     @abstractmethod
     def targets(self) -> Collection:
@@ -79,15 +91,46 @@ class Question(ABC):
         """The columns of the result."""
 
     @abstractmethod
-    def columns(self, ids: Sequence[str], replies: Replies) -> dict[str, Any]:
+    def columns(self, items: Sequence[Item], replies: Replies) -> dict[str, Any]:
         """The result's cells for these images."""
 
 
+@dataclass(frozen=True)
 class Labels(Question):
-    """Each image's `count` likeliest classes."""
+    """Each image's `count` likeliest classes. Each process opens the model for itself, less its training list.
+
+    The manifest travels with it, so a model that is retrained meanwhile cannot mix its answers in.
+    """
 
     command, stage = "predict", "Predict"
     first_columns = ("path", "label", "score", "error")
+
+    manifest: ModelManifest
+
+    @property
+    def title(self) -> str:
+        return f"the model {self.folder}"
+
+    @cached_property
+    def key(self) -> str:
+        model = self.manifest.model_dump(mode="json", exclude={"settings": {"input", "search", "resources"}})
+        return stage_key("answers", stage_key("words"), self.command, self.count, model)
+
+    @property
+    def predictor(self) -> Predictor:
+        return _predictor(self.folder, self.manifest.model_dump_json())
+
+    @property
+    def takes_images(self) -> bool:
+        return self.manifest.vocabulary is not None
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.predictor.vocabulary
+
+    @property
+    def kernel(self) -> Kernel:
+        return kernel_of(self.manifest.settings)
 
     @property
     def takes_stored_blocks(self) -> bool:
@@ -123,8 +166,8 @@ class Labels(Question):
             kinds |= {f"label{suffix}": text, f"probability{suffix}": number}
         return pa.schema(kinds)
 
-    def columns(self, ids: Sequence[str], replies: Replies) -> dict[str, Any]:
-        columns = {"path": ids, "score": replies["score"]}
+    def columns(self, items: Sequence[Item], replies: Replies) -> dict[str, Any]:
+        columns = {"path": [item.id for item in items], "score": replies["score"]}
         for suffix, numbers in zip(self._suffixes, replies["classes"].T.tolist(), strict=True):
             columns[f"label{suffix}"] = [self.manifest.classes[number] for number in numbers]
         if "novelty" in replies:
@@ -135,34 +178,64 @@ class Labels(Question):
         return columns
 
 
+@dataclass(frozen=True)
 class Neighbours(Question):
-    """Each image's `count` nearest training images."""
+    """Each image's `count` nearest in the gallery, but for itself."""
 
     command, stage = "similar", "Search"
     first_columns = ("path", "rank", "match", "label", "score", "error")
 
-    @property
-    def predictor(self) -> Predictor:
-        return self._model.predictor
+    settings: Settings
+    gallery: Collection
+    fitted: FittedVocabulary | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tasks need only where the gallery's words lie."""
+        return {**vars(self), "gallery": self.gallery.places(np.arange(len(self.gallery)))}
 
     @property
-    def _model(self) -> Model:
-        return _model(self.folder, self.manifest.model_dump_json())
+    def title(self) -> str:
+        return f"the gallery {self.folder}"
+
+    @property
+    def depth(self) -> int:
+        """One more is found than is asked for, since one may be the image itself."""
+        return self.count + 1
+
+    @cached_property
+    def key(self) -> str:
+        shards = [shard.key for shard in self.gallery.shards]
+        places = arrays_key({"shard": self.gallery.shard, "slot": self.gallery.slot})
+        inputs = self.command, self.depth, self.kernel.identity(), shards, places
+        return stage_key("answers", stage_key("words"), *inputs)
+
+    @property
+    def takes_images(self) -> bool:
+        return self.fitted is not None
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        assert self.fitted is not None
+        return self.fitted.vocabulary
+
+    @property
+    def kernel(self) -> Kernel:
+        return kernel_of(normalised(self.settings))
 
     @property
     def takes_stored_blocks(self) -> bool:
-        return self.manifest.settings.kernel.normalize
+        return self.settings.kernel.normalize
 
     def targets(self) -> Collection:
-        return Collection.load(Store(self.folder), self.manifest.training)
+        return self.gallery
 
     def of_words(self, images: Sequence[ImageWords]) -> Replies:
-        matches, scores = self._model.gallery.nearest(images, self.count)
-        return {"match": matches, "score": scores}
+        matches, scores = Gallery(self.gallery, self.kernel).nearest(images, self.depth)
+        return {"match": matches.astype(np.int32), "score": scores}
 
     def of_rows(self, rows: Array, grids: Collection) -> Replies:
-        matches = top(rows, self.count)
-        return {"match": matches, "score": np.take_along_axis(rows, matches, axis=1)}
+        matches = top(rows, self.depth)
+        return {"match": matches.astype(np.int32), "score": np.take_along_axis(rows, matches, axis=1)}
 
     def schema(self) -> pa.Schema:
         text = pa.string()
@@ -170,13 +243,16 @@ class Neighbours(Question):
             {"path": text, "rank": pa.int32(), "match": text, "label": text, "score": pa.float64(), "error": text}
         )
 
-    def columns(self, ids: Sequence[str], replies: Replies) -> dict[str, Any]:
-        training, ranks = self.targets().items, range(1, replies["match"].shape[1] + 1)
-        matches = [training[index] for index in replies["match"].ravel().tolist()]
+    def columns(self, items: Sequence[Item], replies: Replies) -> dict[str, Any]:
+        found = [
+            best_others(self.gallery.items, indices, scores, self.count, item.id, address_of(item))
+            for item, indices, scores in zip(items, replies["match"], replies["score"], strict=True)
+        ]
+        matches = [match for own in found for match, _ in own]
         return {
-            "path": [name for name in ids for _ in ranks],
-            "rank": [*ranks] * len(ids),
-            "match": [item.id for item in matches],
-            "label": [item.label for item in matches],
-            "score": replies["score"].ravel().astype(np.float64),
+            "path": [item.id for item, own in zip(items, found, strict=True) for _ in own],
+            "rank": np.concatenate([np.arange(1, len(own) + 1) for own in found]),
+            "match": [match.id for match in matches],
+            "label": [match.label for match in matches],
+            "score": np.array([score for own in found for _, score in own], np.float64),
         }

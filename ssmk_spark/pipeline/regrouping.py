@@ -13,6 +13,7 @@ from ssmk_spark.core.memory import TaskMemory
 from ssmk_spark.core.words import Array, ImageWords, WordGrid
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.prefetch import prefetch_map
+from ssmk_spark.pipeline.gathering import gather
 from ssmk_spark.pipeline.run import Run, TaskStage
 from ssmk_spark.sources.base import Item
 from ssmk_spark.store.collections import Collection
@@ -75,9 +76,7 @@ def rows_in_order(parts: Sequence[tuple[Array, Array]]) -> Array:
 
 def read_in_tasks(run: Run, images: Collection) -> list[ImageWords]:
     """The words of a few images, which may lie in more shards than the driver should read."""
-    parts = map_shards(run, "Gather images", read_scattered, images)
-    found = dict(chain.from_iterable(zip(indices.tolist(), words, strict=True) for indices, words in parts))
-    return [found[index] for index in range(len(images))]
+    return gather(run, "Gather images", images, read_scattered)
 
 
 @dataclass(frozen=True)

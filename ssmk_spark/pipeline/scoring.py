@@ -11,14 +11,14 @@ import pyarrow as pa
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
 from ssmk_spark.model.model import Model
-from ssmk_spark.model.predictor import takes_only_grids
-from ssmk_spark.pipeline.answers import answer_grids
+from ssmk_spark.pipeline.answers import answer_grids, check_input
 from ssmk_spark.pipeline.dataset import Dataset
+from ssmk_spark.pipeline.gathering import gather
 from ssmk_spark.pipeline.inputs import Input, check_same_words
 from ssmk_spark.pipeline.labels import leakage_groups_of, numbers_among
 from ssmk_spark.pipeline.metrics import Tested, baseline_of, confidence_of, leaks_of, result_of
 from ssmk_spark.pipeline.near_copies import CopyCounts, copy_groups, link_near_copies, matches_all_pairs
-from ssmk_spark.pipeline.questions import Question
+from ssmk_spark.pipeline.questions import Labels
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.pipeline.usable import on_usable_images
@@ -55,18 +55,17 @@ class Scored:
         return self.trained_on if self.trained_on.all() else ~self.trained_on
 
 
-def score(run: Run, question: Question, model: Model, source: Input) -> Scored:
-    run.runner.expect(question.folder)
+def score(run: Run, question: Labels, model: Model, source: Input) -> Scored:
+    check_input(run, question, source)
     fitted, origin = model.predictor.fitted, None
-    if source.images is not None:
-        if fitted is None:
-            raise takes_only_grids()
+    if fitted and source.images is not None:
         origin = Origin(Folder(question.folder), fitted, model.settings, question.manifest.training)
     dataset, grids = on_usable_images(run, source, origin, partial(_described, run, model, source))
-    check_same_words(grids, model.training, (source.location, f"the model {question.folder}"))
+    check_same_words(grids, model.training, (source.location, question.title))
     run.block_sources.append(Store(question.folder))
     links = _links_with_training(run, model, grids)
-    replies = answer_grids(run, question, question.targets(), grids, dataset.tally).replies
+    answered = answer_grids(run, question, question.targets(), grids, dataset.tally)
+    replies = answered.spool.take(answered.rows)
     classes = model.classes + _unseen_classes(model, grids.items)
     return Scored(
         items=grids.items,
@@ -77,7 +76,7 @@ def score(run: Run, question: Question, model: Model, source: Input) -> Scored:
         scores=replies["score"],
         probability=replies["probabilities"][:, 0] if "probabilities" in replies else None,
         novelty=replies.get("novelty"),
-        trained_on=_trained_on(model, grids),
+        trained_on=_trained_on(run, model, grids),
         links=links,
     )
 
@@ -107,13 +106,16 @@ def _links_with_training(run: Run, model: Model, grids: Collection) -> Array | N
     return link_near_copies(run, both, of=np.arange(len(model.training), len(both)))
 
 
-def _trained_on(model: Model, grids: Collection) -> Array:
+def _trained_on(run: Run, model: Model, grids: Collection) -> Array:
     """An image's words tell a training image in whatever form it comes."""
     files = {item.digest for item in model.training.items}
-    words = {grid_digest(image) for _, image in model.training.stream()}
-    trained_on = np.array([item.digest in files for item in grids.items])
-    trained_on[[index for index, image in grids.stream() if grid_digest(image) in words]] = True
-    return trained_on
+    words, own_words = (gather(run, "Hash words", images, _word_digests) for images in (model.training, grids))
+    return np.isin(own_words, words) | np.array([item.digest in files for item in grids.items])
+
+
+def _word_digests(images: Collection) -> list[bytes]:
+    found = {index: grid_digest(image).encode() for index, image in images.stream()}
+    return [found[index] for index in range(len(images))]
 
 
 def score_metrics(model: Model, scored: Scored) -> dict[str, Any]:

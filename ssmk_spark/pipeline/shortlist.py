@@ -33,7 +33,7 @@ from ssmk_spark.store.sealed import read_arrays, write_arrays
 from ssmk_spark.store.versions import arrays_key, key_of, stage_key
 
 _IMAGES_AT_ONCE = 512
-_QUERIES_AT_ONCE = 4096
+_PLACES_AT_ONCE = 1 << 20  # in the queries' shortlists, or their rankings of the cells
 _TASK_QUERIES = 16_384
 _SCAN_IMAGES = 65_536
 _ROUND_QUERIES, _ROUND_MATCHES = 1 << 18, 1 << 24
@@ -73,6 +73,7 @@ class Index:
         """Round by round, some of the queries' indices, ascending, and the `count` best that were found for each."""
         cells, tour = self.cells, self.cells.tour()
         count, members = min(count, len(cells.cell)), cells.members()
+        shortlist = min(shortlist, len(cells.cell))
         stored_cells = run.store.path(Kind.ANSWERS, arrays_key(vars(cells)))
         write_arrays(stored_cells, vars(cells), {})
         # Like queries share a round, so that their rectangles are few and large.
@@ -111,7 +112,8 @@ def _sketch(sketcher: Sketcher, images: Collection) -> Array:
 def _probes(stored_cells: Location, shortlist: int, count: int, queries: Array) -> Array:
     """(probes, 2): a query's place, and a cell that it searches."""
     cells = Cells(**read_arrays(stored_cells)[0])
-    batches = np.array_split(queries, ceil_div(len(queries), _QUERIES_AT_ONCE))
+    step = ceil_div(_PLACES_AT_ONCE, max(shortlist, len(cells.centres)))
+    batches = (queries[start : start + step] for start in range(0, len(queries), step))
     return np.argwhere(np.vstack([cells.probes(batch, shortlist, count) for batch in batches])).astype(np.int32)
 
 

@@ -59,7 +59,7 @@ def test_shares_add_up_and_a_copy_is_the_best_match(network_outputs, images):
         assert evidence.shares.sum() + evidence.bias == pytest.approx(evidence.score, abs=1e-5)
         assert len(evidence.shares) == len(explanation.places)
     assert (explanation.places < 1).all()
-    assert model.similar([file], top=1) == [[("discs/00.png", pytest.approx(1))]]
+    assert model.similar([file.read_bytes()], top=1) == [[("discs/00.png", pytest.approx(1))]]
 
 
 @pytest.mark.slow
