@@ -1,5 +1,6 @@
 """`ssmk explain`."""
 
+import shlex
 from typing import TYPE_CHECKING
 
 import click
@@ -27,12 +28,15 @@ def explain(model: str, image: str, label: str | None, out: str) -> Summary:
     from ssmk_spark.pipeline.runner import tune_own_process
     from ssmk_spark.report.explanation import explanation_plot
     from ssmk_spark.report.figures import check_picture_target
+    from ssmk_spark.sources.reading import is_packed
 
     tune_own_process()
     opened, source, target = open_model(model), open_input(image, InputSettings(), labelled=False), Location.parse(out)
     check_picture_target(target)
     if source.images is None or len(source.images) != 1:
-        raise InputError(f"{source.location} is not one image, which is what `explain` takes.")
+        packed = [item.id for item in source.images or () if item.expected and is_packed(item)]
+        mend = f" Name one by its id, as in {shlex.quote(f'{image}#{packed[0]}')}." if packed else ""
+        raise InputError(f"{source.location} is not one image, which is what `explain` takes.{mend}")
     explained = explanation.explain(opened, source.images[0], label)
     target.write(explanation_plot(explained))
     return Summary([*_lines(explained), f"Picture: {target}"])

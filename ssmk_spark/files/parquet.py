@@ -4,23 +4,29 @@ Each part is read by its own schema, since parts that were written at different 
 """
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.core.words import Array
+from ssmk_spark.files.arrow import arrow_of
 from ssmk_spark.files.location import Entry, Location
 from ssmk_spark.files.prefetch import prefetch_map
 
 MAGIC = b"PAR1"
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _TEXT_SUFFIXES = (".md", ".txt", ".json", ".yaml", ".yml")
+_BUFFER_BYTES = 8 << 20
+"""Without a buffer, a whole column of a row group is read at once, however large."""
 _FILES_TO_TRY = 8
 """A folder is no table if none of its files is named as Parquet, and none of the first few starts like it."""
 
@@ -37,7 +43,7 @@ def named_as_part(name: str) -> bool:
 def parquet_file(location: Location) -> Iterator[pq.ParquetFile]:
     """The open file. A damaged one is an InputError, also where that shows only as it is read."""
     with damage_as_input_error(location), location.open() as file:
-        yield pq.ParquetFile(file, pre_buffer=False)
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES)
 
 
 @contextmanager
@@ -46,7 +52,7 @@ def damage_as_input_error(location: Location) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise InputError(f"{location} does not exist.") from None
-    except (pa.ArrowInvalid, OSError) as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError, OSError) as error:
         if getattr(error, "errno", None):  # Arrow reports damaged pages as I/O errors too, but without a number
             raise RunError(f"Cannot read {location}: {error}") from None
         raise InputError(f"{location} is not a whole Parquet file: {error}") from None
@@ -84,11 +90,17 @@ class Part:
                 "Keep one value for each image."
             )
 
-    def batches(self, columns: Mapping[str, str], rows: int) -> Iterator[dict[str, pa.Array]]:
-        """Up to `rows` rows at a time. `columns` maps the caller's name for each column to the part's."""
+    def batches(
+        self, columns: Mapping[str, str], rows: int, only: Array | None = None
+    ) -> Iterator[dict[str, pa.Array]]:
+        """Up to `rows` rows at a time. `columns` maps the caller's name for each column to the part's.
+
+        With `only` some ascending row numbers, just the row groups that hold those are read.
+        """
         stored = [name for name in columns.values() if name in self.schema.names]
         with parquet_file(self.location) as file:
-            for batch in file.iter_batches(rows, columns=stored or self.schema.names[:1], use_threads=False):
+            read = partial(file.iter_batches, rows, columns=stored or self.schema.names[:1], use_threads=False)
+            for batch in read() if only is None else _chosen_rows(read, rows_of_groups(file.metadata), only):
                 yield {
                     ours: batch[name] if name in stored else self._repeated(name, batch.num_rows)
                     for ours, name in columns.items()
@@ -96,6 +108,25 @@ class Part:
 
     def _repeated(self, name: str, count: int) -> pa.Array:
         return pa.repeat(pa.scalar(self.partition[name], pa.string()), count)
+
+
+def rows_of_groups(footer: pq.FileMetaData) -> Array:
+    return np.array([footer.row_group(group).num_rows for group in range(footer.num_row_groups)], np.int64)
+
+
+def _chosen_rows(
+    read: Callable[..., Iterator[pa.RecordBatch]], group_rows: Array, chosen: Array
+) -> Iterator[pa.RecordBatch]:
+    ends = np.cumsum(group_rows)
+    for group in np.unique(np.searchsorted(ends, chosen, side="right")).tolist():
+        start = ends[group] - group_rows[group]
+        for batch in read(row_groups=[group]):
+            first, last = np.searchsorted(chosen, [start, start + batch.num_rows])
+            if first < last:
+                yield batch.take(arrow_of(chosen[first:last] - start))
+            if last == len(chosen):
+                return
+            start += batch.num_rows
 
 
 def partition_of(folders: Sequence[str]) -> dict[str, str | None]:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 
-from ssmk_spark.core.errors import InputError
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.pipeline.rejects import Rejects, raise_if_any
 from ssmk_spark.pipeline.reuse import LARGEST_SHARD, retained_collection, reusable_shards, shard_size, stored_shards
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.sampling import ItemsTask
 from ssmk_spark.pipeline.vocabulary import VocabularyResult
-from ssmk_spark.sources.base import GridSource, Item
+from ssmk_spark.sources.base import Item
 from ssmk_spark.sources.reading import in_reading_order, is_packed
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Store
@@ -68,24 +67,3 @@ def describe(run: Run, learned: VocabularyResult, *parts: Sequence[Item]) -> lis
     raise_if_any(rejects for _, rejects in results)
     shards += [contents for written, _ in results for contents in written]
     return [retained_collection(run, part, shards) for part in parts]
-
-
-def import_grids(run: Run, source: GridSource, words_key: str) -> tuple[Collection, set[str]]:
-    """Copy Parquet grids into shards, a batch at a time. Also gives the digests that their vocabulary saw."""
-    series = Series(words_key)
-    stored = stored_shards(run, series)
-    placed = {digest for contents in stored for digest in contents.digests}
-    writer, items, seen = ShardWriter(run.store, series, shard_size(run, source.rows)), [], set()
-    with run.stage("Read grids", "rows", source.rows) as stage:
-        for row in source.iter_images():
-            items.append(row.item)
-            stage.advance(len(row.words))
-            if row.seen:
-                seen.add(row.item.digest)
-            if row.item.digest not in placed:
-                placed.add(row.item.digest)
-                writer.add(row.item.digest, row.words)
-    if not items:
-        raise InputError(f"There are no word grids in {source.location}.")
-    shards = reusable_shards(run, series, stored, {item.digest for item in items}) + writer.finish()
-    return retained_collection(run, sorted(items, key=lambda item: item.id), shards), seen

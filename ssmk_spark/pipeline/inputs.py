@@ -11,7 +11,7 @@ from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.settings import InputSettings, Settings
 from ssmk_spark.files.location import Location, PathLike
 from ssmk_spark.pipeline.dataset import Dataset
-from ssmk_spark.pipeline.grids import import_grids
+from ssmk_spark.pipeline.importing import import_grids
 from ssmk_spark.pipeline.listing import workers_for
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.runner import Runner

@@ -1,7 +1,7 @@
 """The interface between the kinds of input and everything that uses them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ssmk_spark.core.words import ImageWords
@@ -44,20 +44,19 @@ class ImageSource(Source):
         self.pack_indexes: dict[str, bytes] = {}
 
     def select(self, selection: Selection) -> None:
-        images = [item for item in self.items if item.expected] or self.items
-        selection.check([item.id for item in images], self.location)
+        listed = sum(item.expected for item in self.items)
+        selection.check([item.id for item in self.items if item.expected or not listed], self.location)
         brings_labels = not self.in_folders or any(item.label for item in self.items)
-        items = [item for item in self.items if not selection.excludes(item.id)]
-        if self.in_folders and selection.labelled and (twins := refuse_masks(items, selection, self.location)):
-            items, self.twins = with_twins_grouped(items, twins), suspects_among(twins)
+        self.items = [item for item in self.items if not selection.excludes(item.id)]
+        if self.in_folders and selection.labelled and (twins := refuse_masks(self.items, selection, self.location)):
+            self.items, self.twins = with_twins_grouped(self.items, twins), suspects_among(twins)
         if self.in_folders:
-            items = label_by_folders(items, selection, self.location, brings_labels)
+            label_by_folders(self.items, selection, self.location, brings_labels)
         else:
-            items = [selection.relabel(item) for item in items]
+            self.items = [selection.relabel(item) for item in self.items]
         if selection.labelled and (selection.label_pattern or brings_labels):
-            check_spelling((item.label for item in items if item.expected), self.location)
-        self.excluded = sum(item.expected for item in self.items) - sum(item.expected for item in items)
-        self.items = items
+            check_spelling((item.label for item in self.items if item.expected), self.location)
+        self.excluded = listed - sum(item.expected for item in self.items)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class GridRow:
 
 
 class GridSource(Source):
-    """Word grids that were made elsewhere. A kind gives `ids`, `summarise` and `read_images`.
+    """Word grids that were made elsewhere. A kind gives `ids`, `summarise`, `read_images` and `divided`.
 
     rows:       how many grids there are, one for each image and channel
     vocabulary: the name of the vocabulary that made the words, if they say
@@ -101,6 +100,10 @@ class GridSource(Source):
     def read_images(self) -> Iterator[GridRow]:
         """The images that `selection` keeps, with their digests."""
 
+    @abstractmethod
+    def divided(self, images_a_task: int, cores: int, only: Container[str] | None = None) -> Sequence["GridSource"]:
+        """Small pickles for tasks, each with all rows of some images: of all, or of those with `only` these ids."""
+
     def select(self, selection: Selection) -> None:
         self.selection = selection
         if selection.exclusions or selection.label_pattern:
@@ -117,5 +120,8 @@ class GridSource(Source):
             item = self.selection.relabel(row.item)
             labels.add(item.label)
             yield replace(row, item=item)
+        self.check_labels(labels)
+
+    def check_labels(self, labels: Iterable[str | None]) -> None:
         if self.selection.labelled:
             check_spelling(labels, self.location)

@@ -9,7 +9,7 @@ Folders that could be splits as well as classes are refused, since either guess 
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.files.location import Location
@@ -50,10 +50,8 @@ class _Ambiguous(Exception):
         self.splits, self.strays = list(splits), list(strays)
 
 
-def label_by_folders(
-    items: Sequence[Item], selection: Selection, where: Location, brings_labels: bool = False
-) -> list[Item]:
-    """The items with their labels and splits. Where labels are needed, a split that has none is left out.
+def label_by_folders(items: list[Item], selection: Selection, where: Location, brings_labels: bool = False) -> None:
+    """Give the list's items their labels and splits. Where labels are needed, a split that has none is left out.
 
     With `brings_labels` they keep their own. Likewise, folders are splits only if no item brings one.
     """
@@ -67,17 +65,19 @@ def label_by_folders(
         if brings_labels and len({folder.split for folder in doubt.splits}) < 2:
             root = _Folder()  # a lone `train` is then a class, or else makes no difference
     meanings = {folder: _meaning(root, folder) for folder in {_folder_of(item) for item in items}}
-    placed = []
-    for item in items:
+    for index, item in enumerate(items):  # in place, so that a million are not held twice
         label, split = meanings[_folder_of(item)]
         label, split = item.label if brings_labels else label, item.split if brings_splits else split
-        if (label, split) != (item.label, item.split):
-            item = Item(item.id, label, split, item.group, item.reader, item.expected)
-        placed.append(selection.relabel(item))
+        items[index] = selection.relabel(Item(item.id, label, split, item.group, item.reader, item.expected))
     if selection.labelled:
-        placed = _without_unlabelled_splits(placed, where)
-    # Images that wait for a prediction are never learned from.
-    return [replace(item, split="test") if item.split == "unlabelled" else item for item in placed]
+        _leave_out_unlabelled_splits(items, where)
+    _rename_split(items, "unlabelled", "test")  # images that wait for a prediction are never learned from
+
+
+def _rename_split(items: list[Item], old: str, new: str | None) -> None:
+    for index, item in enumerate(items):
+        if item.split == old:
+            items[index] = Item(item.id, item.label, new, item.group, item.reader, item.expected)
 
 
 def _folder_of(item: Item) -> str:
@@ -215,12 +215,12 @@ def _ambiguity_error(doubt: _Ambiguous, where: Location) -> InputError:
     )
 
 
-def _without_unlabelled_splits(items: list[Item], where: Location) -> list[Item]:
+def _leave_out_unlabelled_splits(items: list[Item], where: Location) -> None:
     """A competition's test folder has no labels. If only training images remain, there is no given split."""
     labelled = {item.split for item in items if item.label and item.expected}
     bare = {item.split for item in items if item.split and item.expected} - labelled
     if "train" not in labelled:
-        return items
+        return
     if bare:
         first = next(item for item in items if item.split in bare and item.expected)
         if folder := _folder_of(first):
@@ -229,5 +229,7 @@ def _without_unlabelled_splits(items: list[Item], where: Location) -> list[Item]
             _log.warning(
                 "The %s images of %s have no labels and are left out, such as %s.", first.split, where, first.id
             )
-    kept = [item for item in items if item.split not in bare]
-    return [replace(item, split=None) for item in kept] if labelled <= {"train", None} else kept
+    items[:] = [item for item in items if item.split not in bare]
+    if labelled <= {"train", None}:
+        for split in {item.split for item in items if item.split}:
+            _rename_split(items, split, None)

@@ -25,7 +25,7 @@ _KNOWN_GRAMS = 8
 
 def grids_folder(location: Location) -> Folder | None:
     """The output folder that this location is, or whose published Parquet it is."""
-    if location.kind() != "folder":
+    if "#" in location.options or location.kind() != "folder":  # the former is `URI?OPTIONS#ID`, a packed image
         return None
     if location.name == published.FOLDER and Folder(location.parent).has(GridsManifest):
         return Folder(location.parent) if _is_as_published(location) else None

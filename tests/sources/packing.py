@@ -52,7 +52,7 @@ def write_zip(path, files, method=zipfile.ZIP_DEFLATED):
 
 
 def write_table(path, columns, metadata=None, **options):
-    return _written(path, lambda: pq.write_table(pa.table(columns, metadata=metadata), path, **options))
+    return _written(path, lambda: pq.write_table(pa.table(columns).replace_schema_metadata(metadata), path, **options))
 
 
 def write_binary_files(path, files, **options):

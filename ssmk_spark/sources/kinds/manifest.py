@@ -14,6 +14,7 @@ from ssmk_spark.sources.candidate import Candidate
 from ssmk_spark.sources.columns import ALIASES, columns_of, places_of
 from ssmk_spark.sources.items import item_of_row
 from ssmk_spark.sources.readers import FileReader
+from ssmk_spark.sources.references import PackReferences
 from ssmk_spark.sources.split_column import other_parquet_split_column, other_split_column, with_split
 
 FALLBACK = True
@@ -38,6 +39,7 @@ def try_open(candidate: Candidate) -> ImageSource | None:
 def _items(rows: Sequence[Row], manifest: Location, labelled: bool) -> list[Item]:
     items: dict[Location, Item] = {}
     folder = manifest.parent
+    in_packs = PackReferences(folder.resolve)
     for number, row in rows:
         if not any(row.values()):
             continue
@@ -45,10 +47,11 @@ def _items(rows: Sequence[Row], manifest: Location, labelled: bool) -> list[Item
         if not path:
             raise InputError(f"{where} has no path. Fill it in, or remove the row.")
         try:
+            member = in_packs.reader(path) if "#" in path else None
             file = folder.resolve(path if "/" in path else path.replace("\\", "/"))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
-        item = item_of_row(path, row, where, FileReader(file))
+        item = item_of_row(path, row, where, member or FileReader(file))
         earlier = items.setdefault(file, item)
         if earlier is not item and replace(earlier, id=path) != item:
             if labelled or (earlier.split, earlier.group) != (item.split, item.group):

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.features.decoding import starts_like_image
@@ -21,6 +22,8 @@ from ssmk_spark.sources.readers import HEAD_BYTES, stamp_of
 from ssmk_spark.sources.selection import Selection
 
 _FILES_TO_TRY = 8
+_KNOWN = re.compile(r"(\.(md|txt|jsonl?|csv|ya?ml|parquet|idx|py)|(^|/)(_SUCCESS|README|LICENSE))$")
+"""Files that lie beside shards, and are no images."""
 
 _log = logging.getLogger(__name__)
 
@@ -85,10 +88,6 @@ def _packs_in(candidate: Candidate) -> list[Shelved]:
     return [_shelved(candidate, entry, str(archive_format(folder / entry.name))) for entry in archives]
 
 
-_KNOWN = re.compile(r"(\.(md|txt|jsonl?|csv|ya?ml|parquet|idx|py)|(^|/)(_SUCCESS|README|LICENSE))$")
-"""Files that lie beside shards, and are no images."""
-
-
 def _warn_of_unread_packs(candidate: Candidate) -> None:
     packs = [entry for entry in candidate.entries if named_as_archive(entry.name)]
     loose = sum(entry.size for entry in candidate.entries if named_as_image(entry.name))
@@ -103,7 +102,8 @@ def _warn_of_unread_packs(candidate: Candidate) -> None:
 
 def _tell_namesakes_apart(items: list[Item]) -> bool:
     """Ids must be unique, so members that share one get their pack's name and their place added. True if any did."""
-    shared = {identifier for identifier, count in Counter(item.id for item in items).items() if count > 1}
+    ids = sorted(item.id for item in items)
+    shared = {identifier for identifier, following in pairwise(ids) if identifier == following}
     taken: Counter[str] = Counter()
     for number, item in enumerate(items if shared else ()):
         if item.id in shared:

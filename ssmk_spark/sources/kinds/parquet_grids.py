@@ -1,7 +1,7 @@
 """Anyone's word grids in Parquet, with a row for each image and channel."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
@@ -10,11 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.core.words import POOLED_ONE, Array, WordGrid, checked_words
 from ssmk_spark.files.location import Location
-from ssmk_spark.files.parquet import Part, cell_text, partition_of, split_partition_folders
+from ssmk_spark.files.parquet import (
+    Part,
+    cell_text,
+    parquet_file,
+    partition_of,
+    rows_of_groups,
+    split_partition_folders,
+)
+from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.sources.base import GridRow, GridSource, Item
 from ssmk_spark.sources.candidate import Candidate
+from ssmk_spark.sources.division import NO_IMAGE, divide_rows
 from ssmk_spark.sources.items import item_of_row
 from ssmk_spark.sources.reading import grid_digest
 from ssmk_spark.sources.split_column import other_parquet_split_column, with_split
@@ -26,6 +36,9 @@ _OF_A_ROW = ("id", "label", "split", "group", "channel", "height", "width", "voc
 _GRID_BATCH_ROWS = 256
 _TEXT_BATCH_ROWS = 4096
 _EIGHTHS = 8
+_VALUE_BYTES, _ROW_BYTES = 2, 1000
+_WAITING_BYTES = 400 * MEGABYTE
+"""What a task may hold of images whose channels are not all read."""
 
 Batch = dict[str, pa.Array]
 
@@ -50,14 +63,23 @@ def try_open(candidate: Candidate) -> GridSource | None:
 
 @dataclass(frozen=True)
 class _GridPart:
-    """A part, and its name for each of our columns that it has."""
+    """A part, and its name for each of our columns that it has. A task reads `only` some of its rows."""
 
     part: Part
     columns: dict[str, str]
+    only: Array | None = None
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         rows = _GRID_BATCH_ROWS if "words" in wanted else _TEXT_BATCH_ROWS
-        return self.part.batches({name: self.columns[name] for name in wanted if name in self.columns}, rows)
+        return self.part.batches({name: self.columns[name] for name in wanted if name in self.columns}, rows, self.only)
+
+    def sizes(self) -> tuple[Array, int]:
+        """The rows of each row group, and about how many bytes all rows take once they are read."""
+        with parquet_file(self.part.location) as file:
+            footer = file.metadata
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        values = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
+        return rows_of_groups(footer), _VALUE_BYTES * values + _ROW_BYTES * footer.num_rows
 
     def has_errors(self) -> bool:
         return "error" in self.columns and any(any(_texts(batch["error"])) for batch in self.batches(["error"]))
@@ -115,6 +137,36 @@ class ParquetGrids(GridSource):
                 batch = {name: column.take(pa.array(kept, pa.int64())) for name, column in batch.items()}
             if len(batch["id"]):
                 yield batch
+
+    def divided(self, images_a_task: int, cores: int, only: Container[str] | None = None) -> list["ParquetGrids"]:
+        group_rows, part_bytes = zip(*prefetch_map(_GridPart.sizes, self._parts, self.location.remote), strict=True)
+        most_waiting = _WAITING_BYTES * self.rows // len(self.channels) // max(1, sum(part_bytes))
+        tasks = divide_rows(
+            self._image_of_each_row(only), np.concatenate(group_rows), images_a_task, most_waiting, cores
+        )
+        starts = np.cumsum([0, *(rows.sum() for rows in group_rows)])
+        return [self._piece(rows, starts) for rows in tasks]
+
+    def _image_of_each_row(self, only: Container[str] | None) -> Array:
+        numbers: dict[str, int] = {}
+
+        def number(identifier: str) -> int:
+            wanted = not self.selection.excludes(identifier) and (only is None or identifier in only)
+            return numbers.setdefault(identifier, len(numbers)) if wanted else NO_IMAGE
+
+        ids = (name for part in self._parts for batch in part.batches(["id"]) for name in _texts(batch["id"]))
+        return np.fromiter(map(number, ids), np.int32)
+
+    def _piece(self, rows: Array, starts: Array) -> "ParquetGrids":
+        """These rows of the whole table, whose parts begin at `starts`."""
+        bounds = np.searchsorted(rows, starts)
+        parts = [
+            replace(self._parts[index], only=rows[bounds[index] : bounds[index + 1]] - starts[index])
+            for index in np.flatnonzero(np.diff(bounds)).tolist()
+        ]
+        piece = ParquetGrids(self.location, parts)
+        piece.selection, piece.channels, piece.rows = self.selection, self.channels, len(rows)
+        return piece
 
     def read_images(self) -> Iterator[GridRow]:
         """Holds only the images whose channels are not all read."""

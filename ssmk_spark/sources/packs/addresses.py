@@ -9,7 +9,7 @@ from ssmk_spark.sources.packs.formats import FORMATS
 from ssmk_spark.sources.packs.members import Member, Pack
 from ssmk_spark.sources.readers import FileReader, Reader, file_at, stamp_of
 
-_ADDRESS = re.compile(rf"(?P<member>.+#.*)@(?P<format>{'|'.join(FORMATS)})(?P<numbers>(:-?\d+)+)", re.DOTALL)
+_PLACED = re.compile(rf"(?P<name>.*)@(?P<place>({'|'.join(FORMATS)})(:-?\d+)+)", re.DOTALL)
 
 
 def reader_at(address: str) -> Reader | None:
@@ -20,9 +20,10 @@ def reader_at(address: str) -> Reader | None:
         return None
 
 
-def without_place(address: str) -> str:
-    found = _ADDRESS.fullmatch(address)
-    return found["member"] if found else address
+def name_and_place(text: str) -> tuple[str, str]:
+    """The text before its `@` and place, and that place, which is "" if it has none."""
+    found = _PLACED.fullmatch(text)
+    return (found["name"], found["place"]) if found else (text, "")
 
 
 def iter_cuts(text: str) -> Iterator[tuple[str, str]]:
@@ -31,14 +32,12 @@ def iter_cuts(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _member_at(address: str) -> Member | None:
-    found = _ADDRESS.fullmatch(address)
-    if not found:
-        return None
-    for pack_address, name in iter_cuts(found["member"]):
+    member, place = name_and_place(address)
+    format, *numbers = place.split(":")
+    for pack_address, name in iter_cuts(member) if place else ():
         file, asked_ns = file_at(pack_address), time.time_ns()
         if (entry := file.stat()).size >= 0:
             # What is remembered of a pack must not outlive a change, so one without a stamp gets a new one each time.
             pack = Pack(file, entry.size, stamp_of(entry, asked_ns) or str(asked_ns))
-            numbers = [int(number) for number in found["numbers"].split(":")[1:]]
-            return FORMATS[found["format"]].member_at(pack, name, numbers)
+            return FORMATS[format].member_at(pack, name, list(map(int, numbers)))
     return None

@@ -173,7 +173,9 @@ def read_index(pack: Pack) -> Index:
         others = [name for name in table.part.names if _may_be_split(table, name, columns)]
         texts = table.texts([*columns.values(), *others])
         index.places = [_numbers_of(stretch) for group in table.groups() for stretch in table.stretches(*group)]
-    rows = sum(len(rows) for _, rows in table.groups())
+        rows = table.footer.num_rows
+        if {sum(len(group_rows) for _, group_rows in table.groups()), *map(len, texts.values())} != {rows}:
+            raise pa.ArrowInvalid(f"it does not hold the {rows:,} rows that it states.")
     index.columns = {ours: texts[name] for ours, name in columns.items()}
     index.names = [name or None for name in index.columns.pop("path", [""] * rows)]
     index.others = {name: texts[name] for name in others}

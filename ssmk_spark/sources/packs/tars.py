@@ -14,7 +14,8 @@ from ssmk_spark.sources.readers import MAX_FILE_BYTES, too_large
 
 _NOT_STORED = -1
 """The length of a member whose content does not lie in the tar in one piece."""
-_PADDING_BYTES = 1 << 16
+_SHORT_WINDOW_BYTES = 1 << 16
+_MOST_PADDING_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ def read_index(pack: Pack) -> Index:
     labels: dict[str, bytes] = {}
     for header in _iter_headers(file):
         # Past a large member, the next header is likely to be alone in its window too.
-        file.ahead = _PADDING_BYTES if header.size > pack.economy.gap else pack.economy.request
+        file.ahead = _SHORT_WINDOW_BYTES if header.size > pack.economy.gap else pack.economy.request
         if header.isdir() or not (path := member_path(header.name)):
             continue
         is_whole = header.isreg() and not header.issparse()
@@ -109,22 +110,22 @@ def _iter_headers(file: WindowFile) -> Iterator[tarfile.TarInfo]:
                 yield header
         except (tarfile.TarError, ValueError):
             raise _damaged(file, last) from None
-        file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise _damaged(file, last)
-        position = _next_archive(file)
-        if position is not None and file.file.read(Span(position, position + tarfile.BLOCKSIZE))[257:262] != b"ustar":
-            raise _damaged(file, last)
-        if position is not None and position < archive.offset + 2 * tarfile.BLOCKSIZE:
-            raise _damaged(file, last)  # a header that was wiped; an archive ends in two empty blocks
+        position = _next_archive(file, Span(position, archive.offset), last)
 
 
-def _next_archive(file: WindowFile) -> int | None:
-    """Where the first block that is not empty starts."""
-    while data := file.read(_PADDING_BYTES):
-        if rest := data.lstrip(b"\0"):
-            return (file.tell() - len(rest)) // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE
-    return None
+def _next_archive(file: WindowFile, members: Span, last: tarfile.TarInfo | None) -> int | None:
+    """Where another tar starts after these members, if one does. A tar ends in zeros that fill up its last record."""
+    file.seek(members.stop)
+    padding = file.read(_MOST_PADDING_BYTES + 1)
+    zeros = len(padding) - len(padding.lstrip(b"\0"))
+    # Endless zeros are the room that a download had reserved.
+    if not tarfile.BLOCKSIZE <= zeros <= _MOST_PADDING_BYTES:
+        raise _damaged(file, last)
+    if members.stop + zeros == file.file.size:
+        return None
+    if (members.length + zeros) % tarfile.RECORDSIZE:
+        raise _damaged(file, last)
+    return members.stop + zeros
 
 
 def _damaged(file: WindowFile, last: tarfile.TarInfo | None) -> InputError:

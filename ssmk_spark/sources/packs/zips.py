@@ -24,6 +24,9 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """Ends with the lengths of the name and the extra field that lie between it and the content."""
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
+_END_MARK, _END_RECORD = b"PK\5\6", struct.Struct("<6xH")
+_MANY = 0xFFFF
+"""The count of members in a zip64's end record."""
 _TAIL_BYTES = 256 << 10
 _FREELY_EXPANDED_BYTES, _MOST_EXPANSION = 128 * MEGABYTE, 100
 _DIRECTORY_SHARE = 8
@@ -133,7 +136,8 @@ def _read_directory(pack: Pack) -> dict[str, list[int]]:
     try:
         with zipfile.ZipFile(file) as archive:
             entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+        _check_count(file, len(entries))
+    except (zipfile.BadZipFile, NotImplementedError, struct.error, ValueError, OSError) as error:
         raise InputError(
             f"{pack.address} is not a whole zip archive: it is cut short or damaged ({error}). "
             "Copy it again, or move it away."
@@ -149,6 +153,15 @@ def _read_directory(pack: Pack) -> dict[str, list[int]]:
     if "[Content_Types].xml" in places or "META-INF/manifest.xml" in places:
         raise InputError(f"{pack.address} is a workbook or a document. Save it as CSV.")
     return places
+
+
+def _check_count(file: WindowFile, found: int) -> None:
+    """zipfile stops at a damaged entry without a word, so the count in the end record is compared."""
+    file.seek(max(0, file.file.size - _TAIL_BYTES))
+    _, _, record = file.read().rpartition(_END_MARK)
+    (stated,) = _END_RECORD.unpack_from(record)
+    if stated not in (_MANY, found % (_MANY + 1)):
+        raise zipfile.BadZipFile(f"it lists {found:,} of {stated:,} members")
 
 
 def _name_of(entry: zipfile.ZipInfo) -> str:
