@@ -35,6 +35,14 @@ class Addition(ABC):
         """At most."""
         return 1
 
+    @property
+    def keeps_unanswered(self) -> bool:
+        """Whether an image without an answer still gets a row."""
+        return True
+
+    def metadata(self, column: str) -> dict[str, Any]:
+        return {}
+
     @abstractmethod
     def answer(self, piece: Piece) -> tuple[dict[str, pa.Array], Array]:
         """Columns for the piece's readable images, and how many rows each image has. A missing column is null."""
@@ -51,7 +59,8 @@ def with_columns(frame: Any, column: str | None, addition: Addition, keep_bytes:
         raise InputError(f"The DataFrame already has a column {clashes[0]!r}, which the result adds. Rename it.")
     kept = selected.schema.fields[IMAGE_COLUMNS:]
     added = [
-        StructField(f"added{place}", from_arrow_type(kind)) for place, kind in enumerate(addition.columns.values())
+        StructField(f"added{place}", from_arrow_type(kind), metadata=addition.metadata(name))
+        for place, (name, kind) in enumerate(addition.columns.items())
     ]
 
     ship_package(spark)
@@ -62,7 +71,7 @@ def with_columns(frame: Any, column: str | None, addition: Addition, keep_bytes:
 
 
 def _selected(frame: Any, images: ImageColumn, keep_bytes: bool) -> tuple[list[str], Any]:
-    """The names of the columns to keep, and a frame of the images' bytes, their paths and those columns."""
+    """The names of the columns to keep, and a frame of the images' bytes, paths and names, and those columns."""
     schema = frame.schema
     numbered = frame.toDF(*(f"c{place}" for place in range(len(schema))))
     numbered = numbered.selectExpr("*", "CAST(NULL AS BINARY) AS no_content", "CAST(NULL AS STRING) AS no_path")
@@ -79,7 +88,11 @@ def _selected(frame: Any, images: ImageColumn, keep_bytes: bool) -> tuple[list[s
             kept[place] = kept[place].dropFields(quoted(within)).alias(f"c{place}", metadata=schema[place].metadata)
         else:
             del kept[place]
-    image_cells = [cells(images.content, "no_content").alias("content"), cells(images.path, "no_path").alias("path")]
+    image_cells = [
+        cells(images.content, "no_content").alias("content"),
+        cells(images.path, "no_path").alias("path"),
+        cells(images.name, "no_path").alias("name"),
+    ]
     return [schema.names[place] for place in kept], numbered.select(*image_cells, *kept.values())
 
 
@@ -108,4 +121,4 @@ def _add(parcel: Parcel[Addition], batches: Iterable[pa.RecordBatch]) -> Iterato
                 name: answers[name].cast(kind) if name in answers else pa.nulls(int(counts.sum()), kind)
                 for name, kind in addition.columns.items()
             }
-            yield spread(piece, typed, counts, list(typed))
+            yield spread(piece, typed, counts, addition.keeps_unanswered)

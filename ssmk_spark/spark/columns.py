@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ssmk_spark.core.errors import InputError
@@ -16,10 +16,14 @@ FieldPath = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ImageColumn:
-    """Where the images' bytes and paths lie. Hugging Face's struct has both, and its path serves where bytes lack."""
+    """Where the images' bytes and paths lie. Hugging Face's struct has both, and its path serves where bytes lack.
+
+    name: that path, or else a column `path` beside the bytes, which is never read
+    """
 
     content: FieldPath | None = None
     path: FieldPath | None = None
+    name: FieldPath | None = None
 
     @classmethod
     def of(cls, schema: Any, column: str | None) -> "ImageColumn":
@@ -34,7 +38,7 @@ class ImageColumn:
             raise InputError(
                 f"The DataFrame needs one column {wanted} of paths or of image bytes, but has {schema.simpleString()}."
             )
-        return found
+        return replace(found, name=found.path or (("path",) if _holds(schema, ("path",), "string") else None))
 
     @classmethod
     def _named(cls, schema: Any, column: str) -> "ImageColumn | None":

@@ -12,7 +12,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -24,7 +23,7 @@ from ssmk_spark.pipeline.runner import Finished, Runner
 from ssmk_spark.spark.artifacts import ship_package
 from ssmk_spark.spark.connecting import Server
 from ssmk_spark.spark.parcels import parcel_of
-from ssmk_spark.spark.session import task_attempts, task_slots
+from ssmk_spark.spark.session import setting, task_attempts, task_slots
 from ssmk_spark.spark.shipping import check_batches
 from ssmk_spark.spark.tasks import RESULT_COLUMNS, Attempt, TaskFailure, run_batches
 from ssmk_spark.spark.waiting import in_daemon_thread
@@ -84,7 +83,7 @@ class ConnectRunner(Runner):
         started = time.monotonic()
         if self._own:
             self._spark = self._server.connect()
-        spark, conf = self._spark, cache(partial(_setting, self._spark))
+        spark, conf = self._spark, cache(partial(setting, self._spark))
         ship_package(spark)
         cores = _check_executors(spark.range(_PROBE_ROWS), self._take_unchecked())
         if self._own:
@@ -207,14 +206,6 @@ class _Waves:
     def cancel(self) -> None:
         self._cancelled.set()
         self._spark.interruptTag(self._tag)
-
-
-def _setting(spark: Any, key: str, default: str) -> str:
-    from pyspark.errors import PySparkException
-
-    with suppress(PySparkException):  # a managed service may hide its settings
-        return spark.conf.get(key, None) or default
-    return default
 
 
 def _check_executors(probe: Any, locations: Sequence[str]) -> int:

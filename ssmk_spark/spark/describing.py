@@ -1,10 +1,11 @@
 """What a DataFrame function's tasks do first: Arrow batches of images become pieces of described rows.
 
-A batch holds each image's bytes, then its path, and then the columns that are to be kept.
+A batch holds each image's bytes, its path and its name, and then the columns that are to be kept.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +21,9 @@ from ssmk_spark.sources.memory import items_of
 from ssmk_spark.sources.reading import digest_of, read_item
 from ssmk_spark.spark.columns import location_of
 
-IMAGE_COLUMNS = 2
+IMAGE_COLUMNS = 3
 _PIECE_BYTES = 32 << 20
+_ANSWER_BYTES = 200  # about what a row of the result takes beyond its kept cells and its words
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Described:
     words: ImageWords | None = None
     digest: str = ""
     error: str | None = None
-    path: str | None = None
+    name: str | None = None
 
     @property
     def nbytes(self) -> int:
@@ -65,7 +67,7 @@ def iter_pieces(vocabulary: Vocabulary, batches: Iterable[pa.RecordBatch], copie
     size = 0
     for batch in batches:
         kept, start = batch.columns[IMAGE_COLUMNS:], 0
-        row_bytes = copies * sum(column.nbytes for column in kept) // max(1, batch.num_rows)
+        row_bytes = copies * (_ANSWER_BYTES + sum(column.nbytes for column in kept) // max(1, batch.num_rows))
         for end, image in enumerate(_iter_described(vocabulary, batch), 1):
             images.append(image)
             size += image.nbytes + row_bytes
@@ -85,38 +87,40 @@ def _joined(images: Sequence[Described], parts: Sequence[Sequence[pa.Array]]) ->
     return Piece(images, [pa.concat_arrays(list(chunks)) for chunks in zip(*parts, strict=True)])
 
 
+def content_at(batch: pa.RecordBatch, row: int) -> Content | UnreadableImageError:
+    """The row's bytes, or else those at its path."""
+    if content := batch.column(0)[row].as_py():
+        return content
+    path = batch.column(1)[row].as_py()
+    return read_item(*items_of([location_of(path)])) if path else UnreadableImageError("no image")
+
+
 def _iter_described(vocabulary: Vocabulary, batch: pa.RecordBatch) -> Iterator[Described]:
-    contents, paths = batch.column(0), batch.column(1)
-
-    def read(row: int) -> Content | UnreadableImageError:
-        if content := contents[row].as_py():
-            return content
-        path = paths[row].as_py()
-        return read_item(*items_of([location_of(path)])) if path else UnreadableImageError("no image")
-
-    for row, content in enumerate(prefetch_map(read, range(batch.num_rows), remote=contents.null_count > 0)):
-        image = try_open(vocabulary.extractor, content)
+    reads_files = batch.column(0).null_count > 0
+    for row, content in enumerate(prefetch_map(partial(content_at, batch), range(batch.num_rows), reads_files)):
+        image, name = try_open(vocabulary.extractor, content), batch.column(2)[row].as_py()
         if isinstance(image, UnreadableImageError):
-            yield Described(error=str(image), path=paths[row].as_py())
+            yield Described(error=str(image), name=name)
         else:
             assert not isinstance(content, UnreadableImageError)
-            yield Described(vocabulary.words_of(image), digest_of(content))
+            yield Described(vocabulary.words_of(image), digest_of(content), name=name)
 
 
-def spread(piece: Piece, answers: dict[str, pa.Array], counts: Array, names: Sequence[str]) -> pa.RecordBatch:
-    """The kept columns, and then those named, which are the answers and `error`.
+def spread(piece: Piece, answers: dict[str, pa.Array], counts: Array, keep_unanswered: bool) -> pa.RecordBatch:
+    """The kept columns and then the answers, of which `error` is filled here.
 
-    counts is (readable images,): how many consecutive rows of the answers each has. Any other image gets one row of
-    nulls.
+    counts is (readable images,): how many consecutive rows of the answers each has. With `keep_unanswered`, any other
+    image gets one row of nulls.
     """
     answered = np.zeros(len(piece.images), np.int64)
     answered[[image.words is not None for image in piece.images]] = counts
-    sources = np.repeat(np.arange(len(piece.images)), np.maximum(answered, 1))
+    sources = np.repeat(np.arange(len(piece.images)), np.maximum(answered, int(keep_unanswered)))
     present = answered[sources] > 0
     places = _nullable(np.cumsum(present) - 1, present)
     added = {name: column.take(places) for name, column in answers.items()}
-    added["error"] = text_array([image.error for image in piece.images]).take(arrow_of(sources))
-    columns = [*(column.take(arrow_of(sources)) for column in piece.kept), *(added[name] for name in names)]
+    if "error" in added:
+        added["error"] = text_array([image.error for image in piece.images]).take(arrow_of(sources))
+    columns = [*(column.take(arrow_of(sources)) for column in piece.kept), *added.values()]
     return pa.RecordBatch.from_arrays(columns, [f"c{place}" for place in range(len(columns))])
 
 

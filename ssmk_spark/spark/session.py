@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -96,6 +97,14 @@ def start_context(name: str, master: str | None) -> Any:
 
 def is_local(master: str) -> bool:
     return master == "local" or master.startswith("local[")
+
+
+def setting(spark: Any, key: str, default: str) -> str:
+    from pyspark.errors import PySparkException
+
+    with suppress(PySparkException):  # a managed service may hide its settings
+        return spark.conf.get(key, None) or default
+    return default
 
 
 def task_slots(conf: Conf, present_cores: int) -> int:

@@ -1,0 +1,57 @@
+"""Tasks write a DataFrame's image bytes as Parquet, so that the stages can read them and the driver never does."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ssmk_spark.files.arrow import binary_array, text_array
+from ssmk_spark.files.location import Location
+from ssmk_spark.spark.describing import content_at
+
+_FILE_BYTES = 32 << 20
+_GROUP_ROWS = 64  # what a task must read to get at one image
+
+
+def stage_batches(folder: Location, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """For `mapInArrow`. A batch holds each image's bytes, its path and other columns.
+
+    The bytes give way to the id that the image has in the folder. A task that runs again writes the same files.
+    """
+    from pyspark import TaskContext
+
+    context = TaskContext.get()
+    assert context is not None
+    files = _Files(folder, context.partitionId())
+    for batch in batches:
+        contents = (content_at(batch, row) for row in range(batch.num_rows))
+        ids = [files.add(content if isinstance(content, bytes) else None) for content in contents]
+        yield pa.RecordBatch.from_arrays([text_array(ids), *batch.columns[1:]], batch.schema.names)
+    files.close()
+
+
+class _Files:
+    def __init__(self, folder: Location, partition: int) -> None:
+        self._folder, self._partition = folder, partition
+        self._images: list[bytes | None] = []
+        self._size = self._written = 0
+
+    @property
+    def _name(self) -> str:
+        return f"part-{self._partition:06}-{self._written:06}.parquet"
+
+    def add(self, content: bytes | None) -> str:
+        """The id of this row, as the source of packed images gives it."""
+        identifier = f"{self._name}:{len(self._images)}"
+        self._images.append(content)
+        self._size += len(content or b"")
+        if self._size >= _FILE_BYTES:
+            self.close()
+        return identifier
+
+    def close(self) -> None:
+        if self._images:
+            table, sink = pa.Table.from_arrays([binary_array(self._images)], ["content"]), pa.BufferOutputStream()
+            pq.write_table(table, sink, _GROUP_ROWS, compression="none", use_dictionary=False, write_statistics=False)
+            (self._folder / self._name).write(sink.getvalue().to_pybytes())
+            self._images, self._size, self._written = [], 0, self._written + 1
