@@ -19,11 +19,10 @@ from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.kernels.kernel import kernel_of
 from ssmk_spark.model.describing import try_open
 from ssmk_spark.model.predictor import takes_only_grids
-from ssmk_spark.pipeline.checking import inspect_files
 from ssmk_spark.pipeline.gram import find_blocks
 from ssmk_spark.pipeline.inputs import Input, check_same_words
 from ssmk_spark.pipeline.questions import Labels, Question
-from ssmk_spark.pipeline.replies import NO_ROW, Answered, Replies, Spool
+from ssmk_spark.pipeline.replies import NO_ROW, Answered, Replies, Spool, stored_replies
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.survey import survey_in_place
 from ssmk_spark.pipeline.tally import Tally
@@ -32,7 +31,7 @@ from ssmk_spark.sources.reading import digest_of, iter_contents, reading_order
 from ssmk_spark.store.blocks import Blocks
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import intact, read_arrays, write_arrays
+from ssmk_spark.store.sealed import read_arrays, write_arrays
 from ssmk_spark.store.versions import key_of
 
 log = logging.getLogger(__name__)
@@ -73,12 +72,6 @@ def _stored(question: Question, store: Store, digests: list[str], replies: Repli
     return file
 
 
-def _whole_files(run: Run, question: Question) -> list[Location]:
-    """What an earlier attempt at this question has left."""
-    files = [run.store.path(Kind.ANSWERS, key) for key in run.store.keys(Kind.ANSWERS, question.key)]
-    return list(inspect_files(run, "answers", intact, files))
-
-
 def _spooled(spool: Spool, files: Sequence[Location], items: Sequence[Item]) -> Array:
     """Add the files' replies to the spool. Gives each item's row there, by its digest, or NO_ROW."""
     if not files:
@@ -116,7 +109,7 @@ def _answer_images(question: Question, store: Store, items: Sequence[Item]) -> _
 
 
 def _answer_all_images(run: Run, question: Question, targets: Collection, items: list[Item]) -> Answered:
-    earlier, tally, spool = _whole_files(run, question), Tally(), Spool()
+    earlier, tally, spool = stored_replies(run, question.key), Tally(), Spool()
     if earlier:
         found = survey_in_place(run, items, {})
         items, tally = found.items, found.tally
@@ -161,7 +154,7 @@ def _with_stored_blocks(run: Run, grids: Collection, targets: Collection) -> tup
 
 def answer_grids(run: Run, question: Question, targets: Collection, grids: Collection, tally: Tally) -> Answered:
     spool = Spool()
-    rows = _spooled(spool, _whole_files(run, question), grids.items)
+    rows = _spooled(spool, stored_replies(run, question.key), grids.items)
     _, distinct = np.unique(np.array([item.digest for item in grids.items], np.bytes_), return_index=True)
     pending = grids.take(np.sort(distinct[rows[distinct] == NO_ROW]))
     tasks: list[_GridsTask] = []

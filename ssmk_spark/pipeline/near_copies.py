@@ -114,7 +114,7 @@ def _on_shortlists(run: Run, images: Collection, queries: Array) -> Array:
 
 def _by_scan(run: Run, images: Collection, queries: Array) -> Array:
     """All but the scan works on a small copy of the queries, what the scan found, and the sample of strangers."""
-    found = scan_for_few(run, images, read_in_tasks(run, images.places(queries)), int(_SCANNED_RANKS[-1]) + 1)
+    found = scan_for_few(run, images, queries, int(_SCANNED_RANKS[-1]) + 1)
     needed = np.unique(np.concatenate([queries, found[:, _SCANNED_RANKS].ravel(), np.arange(_STRANGERS)]))
     rows, columns = np.searchsorted(needed, queries), np.searchsorted(needed, found[:, _SCANNED_RANKS])
     parts = np.array_split(np.arange(len(rows)), ceil_div(len(rows), _SCANNED_ROWS_AT_ONCE))

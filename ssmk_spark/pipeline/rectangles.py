@@ -12,12 +12,12 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.kernels.kernel import Kernel, kernel_of
 from ssmk_spark.learning.neighbours import Best
 from ssmk_spark.model.search import normalised
-from ssmk_spark.pipeline.checking import inspect_files
 from ssmk_spark.pipeline.regrouping import map_shards, read_scattered, regrouped, rows_in_order, task_room
+from ssmk_spark.pipeline.replies import stored_replies
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Kind
-from ssmk_spark.store.sealed import intact, read_arrays, write_arrays
+from ssmk_spark.store.sealed import read_arrays, write_arrays
 from ssmk_spark.store.versions import arrays_key, key_of, stage_key
 
 _ROUNDS = 3  # of tasks over the cores, since their costs differ
@@ -64,8 +64,7 @@ def best_in_rectangles(
     shares = _shared_out(rectangles, task_room(run, images), run.runner.cores)
     search_key = stage_key("answers", "rectangles", images_key, kernel.identity(), count)
     files = [run.store.path(Kind.ANSWERS, f"{search_key}-{_key_of(share)}") for share in shares]
-    stored = {run.store.path(Kind.ANSWERS, key) for key in run.store.keys(Kind.ANSWERS, search_key)}
-    whole = inspect_files(run, "answers", intact, [file for file in files if file in stored])
+    whole = set(stored_replies(run, search_key))
     pending = {file: share for file, share in zip(files, shares, strict=True) if file not in whole}
     wanted = [np.unique(np.concatenate(_sides(share))) for share in pending.values()]
     total, left = sum(map(len, rectangles)), sum(len(rectangle) for share in pending.values() for rectangle in share)

@@ -1,4 +1,4 @@
-"""Where the driver keeps the tasks' replies until it writes them out in another order."""
+"""The tasks' replies: those that an earlier attempt stored, and where the driver keeps all until it writes them."""
 
 import tempfile
 import weakref
@@ -9,14 +9,25 @@ import numpy as np
 
 from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.core.words import Array
+from ssmk_spark.files.location import Location
+from ssmk_spark.pipeline.checking import inspect_files
+from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.sources.base import Item
+from ssmk_spark.store.layout import Kind
+from ssmk_spark.store.sealed import intact
 
 Replies = dict[str, Array]
 """Named arrays with a row for each image."""
 
 NO_ROW = -1
 _BYTES_IN_MEMORY = 64 * MEGABYTE
+
+
+def stored_replies(run: Run, key: str) -> list[Location]:
+    """The whole files that an earlier attempt has left under this key."""
+    files = [run.store.path(Kind.ANSWERS, name) for name in run.store.keys(Kind.ANSWERS, key)]
+    return [file for file, is_whole in inspect_files(run, "answers", intact, files).items() if is_whole]
 
 
 class Spool:

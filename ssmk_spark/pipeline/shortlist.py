@@ -7,7 +7,7 @@ A query's matches depend only on its own words and on the gallery's, not on the 
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -17,7 +17,7 @@ import numpy as np
 from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.directions import dots
 from ssmk_spark.core.threads import one_thread
-from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.core.words import Array
 from ssmk_spark.files.location import Location
 from ssmk_spark.kernels.kernel import kernel_of
 from ssmk_spark.kernels.sketch import SAMPLE_IMAGES, Sketcher
@@ -71,30 +71,29 @@ class Index:
 
     def iter_nearest(self, run: Run, queries: Array, count: int, shortlist: int) -> Iterator[tuple[Array, Best]]:
         """Round by round, some of the queries' indices, ascending, and the `count` best that were found for each."""
-        cells, tour = self.cells, self.cells.tour()
-        count, members = min(count, len(cells.cell)), cells.members()
-        shortlist = min(shortlist, len(cells.cell))
+        count = min(count, len(self.cells.cell))
+        # Like queries share a round, so that their rectangles are few and large.
+        home = np.argsort(self.cells.tour())[self.cells.home(self.sketches)]
+        by_home = queries[np.argsort(home[queries], kind="stable")]
+        for some in np.array_split(by_home, ceil_div(len(queries), min(_ROUND_QUERIES, _ROUND_MATCHES // count))):
+            rows, rectangles = np.sort(some), self.rectangles(run, some, count, shortlist)
+            yield rows, best_in_rectangles(run, self.images, rectangles, rows, count, self.key)
+
+    def rectangles(self, run: Run, queries: Array, count: int, shortlist: int) -> list[Rectangle]:
+        """For each cell that any of the queries searches, those queries and its members. Like cells are adjacent."""
+        cells = self.cells
         stored_cells = run.store.path(Kind.ANSWERS, arrays_key(vars(cells)))
         write_arrays(stored_cells, vars(cells), {})
-        # Like queries share a round, so that their rectangles are few and large.
-        by_home = queries[np.argsort(np.argsort(tour)[cells.home(self.sketches)[queries]], kind="stable")]
-        for some in np.array_split(by_home, ceil_div(len(queries), min(_ROUND_QUERIES, _ROUND_MATCHES // count))):
-            visitors = self._visitors(run, stored_cells, some, shortlist, count)
-            rectangles = [Rectangle(visitors[cell], members[cell]) for cell in tour if len(visitors[cell])]
-            rows = np.sort(some)
-            yield rows, best_in_rectangles(run, self.images, rectangles, rows, count, self.key)
-        stored_cells.delete()
-
-    def _visitors(self, run: Run, stored_cells: Location, queries: Array, shortlist: int, count: int) -> list[Array]:
-        """For each cell, the queries that search it, ascending."""
         with run.task_stage("Shortlist", "images", len(queries)) as stage:
             parts = [queries[part] for part in stage.chunks(range(len(queries)), _TASK_QUERIES)]
-            work = partial(_probes, stored_cells, shortlist, count)
+            work = partial(_probes, stored_cells, min(shortlist, len(cells.cell)), count)
             found = stage.map(work, [self.sketches[part] for part in parts])
-        visitors = np.concatenate([part[probes[:, 0]] for part, probes in zip(parts, found, strict=True)])
-        cell = np.concatenate([probes[:, 1] for probes in found])
-        order = np.lexsort([visitors, cell])
-        return np.split(visitors[order], np.searchsorted(cell[order], np.arange(1, len(self.cells.centres))))
+        stored_cells.delete()
+        rows = np.concatenate([part[probes[:, 0]] for part, probes in zip(parts, found, strict=True)])
+        searched = np.concatenate([probes[:, 1] for probes in found])
+        order, members = np.lexsort([rows, searched]), cells.members()
+        visitors = np.split(rows[order], np.searchsorted(searched[order], np.arange(1, len(members))))
+        return [Rectangle(visitors[cell], members[cell]) for cell in cells.tour() if len(visitors[cell])]
 
 
 def _iter_sketches(sketcher: Sketcher, images: Collection) -> Iterator[tuple[Array, Array]]:
@@ -117,15 +116,17 @@ def _probes(stored_cells: Location, shortlist: int, count: int, queries: Array) 
     return np.argwhere(np.vstack([cells.probes(batch, shortlist, count) for batch in batches])).astype(np.int32)
 
 
-def scan_for_few(run: Run, images: Collection, few: Sequence[ImageWords], count: int) -> Array:
-    """(few, count): the indices of the images whose sketches are nearest, in one pass that builds no index.
+def scan_for_few(run: Run, images: Collection, few: Array, count: int) -> Array:
+    """(few, count): for the images at these indices, those whose sketches are nearest. One pass builds no index.
 
-    These sketches ignore the pyramid, which makes them several times as cheap and loses few near-copies.
+    The images are in content order. These sketches ignore the pyramid, which makes them several times as cheap.
     """
-    with run.stage("Learn sketches", "images", len(few)), one_thread():
+    others = np.arange(min(SAMPLE_IMAGES - len(few), len(images)))  # too few could not show how images differ
+    words = read_in_tasks(run, images.places(np.concatenate([few, others])))
+    with run.stage("Learn sketches", "images", len(words)), one_thread():
         kernel = kernel_of(normalised(run.settings).updated({"kernel.pyramid": [1]}))
-        sketcher = Sketcher.fit(kernel, few[:SAMPLE_IMAGES])
-        work = partial(_scan, sketcher, sketcher.sketches(few), count)
+        sketcher = Sketcher.fit(kernel, words[:SAMPLE_IMAGES])
+        work = partial(_scan, sketcher, sketcher.sketches(words[: len(few)]), count)
     best = Best(len(few), count)
     for indices, found in map_shards(run, "Scan images", work, images, _SCAN_IMAGES):
         best.offer(np.arange(len(few)), indices[found.columns], found.scores)
