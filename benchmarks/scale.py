@@ -1,12 +1,14 @@
 """Regenerate docs/scale.md: python -m benchmarks.scale IMAGES [--only PART ...]
 
-IMAGES has a folder for each class. Random crops of its photos make up the 100,000 images.
+IMAGES has a folder for each class. Random crops of its photos make up the images. The million need 15 GB of disk.
 """
 
 import argparse
+import csv
 import json
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.commands import Measured, gigabytes, ssmk
-from benchmarks.datasets import Crop, crops, manifest, photos
+from benchmarks.datasets import PACKED_SIDE, Crop, crops, manifest, packed_crops, photos
 from benchmarks.experiments import lab
 from benchmarks.pages import fill, machine, table
 from ssmk_spark.core.memory import MEGABYTE, exact_fit_bytes
@@ -27,8 +29,12 @@ GRAM_SIZES = (3000, 15_000)
 CROPS = 111_500  # a tenth of the photos are held out, which leaves a little over 100,000 crops to train on
 LANDMARKS = (1024, 4096)
 LANDMARK_CROPS = 11_500  # with fewer, the most landmarks would need more memory than the exact matrix
-MILLION, CLUSTER_CORES = 1_000_000, 100
+PACKED_SIZES = (100_000, 1_000_000)
+PACKED_OPTIONS = ("--preset", PRESET, "--set", f"descriptor.min_side={PACKED_SIDE}", "--set", "svm.landmarks=2048")
+PACKED_TEST_IMAGES = 10_000
+PROJECTED_IMAGES, CLUSTER_CORES = 100_000_000, 1000
 DRIVER_STAGES = ("Learn vocabulary", "Fit SVM", "Prepare model")
+HEADER = ("Seconds", "Task core-hours", "Driver, GB", "Largest task, GB", "All processes, GB", "Stored, GB")
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,12 @@ class Job:
     method: str = ""
 
     @property
-    def driver_seconds(self) -> float:
-        return self.run.stage_seconds(*DRIVER_STAGES)
+    def task_seconds(self) -> float:
+        return self.run.stage_seconds(*self.run.stages) - self.run.stage_seconds(*DRIVER_STAGES)
 
     @property
     def task_hours(self) -> float:
-        return local_cores() * (self.run.stage_seconds(*self.run.stages) - self.driver_seconds) / 3600
+        return local_cores() * self.task_seconds / 3600
 
     def row(self) -> list[str]:
         def beside_plan(value: float, key: str, digits: int) -> str:
@@ -65,14 +71,22 @@ class Job:
             "" if self.stored_gb is None else beside_plan(self.stored_gb, "storage_gb", 2),
         ]
 
-    def projected_row(self) -> list[str]:
-        """The cost of `gram` grows with the pairs, and that of the others with the images."""
-        factor = (MILLION / self.images) ** (2 if self.command == "gram" else 1)
-        minutes = f"{60 * factor * self.task_hours / CLUSTER_CORES:.1f}"
-        if self.driver_seconds:
-            minutes += f", and {factor * self.driver_seconds / 60:.0f} on a driver of {local_cores()} cores"
-        stored = "" if self.stored_gb is None else f"{factor * self.stored_gb:,.0f}"
-        return [f"`{self.command}`", f"{factor * self.task_hours:.1f}", minutes, stored]
+    def projected_row(self, smaller: "Job") -> list[str]:
+        """Each figure goes on along the line through the two measured sizes."""
+
+        def projected(measure: Callable[["Job"], float]) -> float:
+            slope = max(0, measure(self) - measure(smaller)) / (self.images - smaller.images)
+            return measure(self) + slope * (PROJECTED_IMAGES - self.images)
+
+        task_hours = projected(lambda job: job.task_hours)
+        return [
+            f"`{self.command}`",
+            f"{task_hours:.0f}",
+            f"{60 * task_hours / CLUSTER_CORES:.0f}",
+            f"{projected(lambda job: job.run.seconds - job.task_seconds) / 60:.0f}",
+            f"{projected(lambda job: job.run.peak.driver):.0f}",
+            "" if self.stored_gb is None else f"{projected(lambda job: job.stored_gb):,.0f}",
+        ]
 
 
 def _plan(listing: Path) -> dict[str, dict[str, float]]:
@@ -119,14 +133,56 @@ def large(images: Path, work: Path) -> None:
     for size in GRAM_SIZES:
         jobs += _grids_and_gram(training[:size], work)
 
-    memory = ["Driver, GB", "Largest task, GB", "All processes, GB"]
-    header = [f"`{PRESET}`: command, images", "Seconds", "Task core-hours", *memory, "Stored, GB"]
     note = f"Of the held-out crops the models labelled rightly {' and '.join(scores)}."
-    fill(PAGE, "runs", table(header, [job.row() for job in jobs]), note, machine())
+    fill(PAGE, "runs", table([f"`{PRESET}`: command, images", *HEADER], [job.row() for job in jobs]), note)
 
-    largest = {job.command: job for job in jobs}
-    header = [f"`{PRESET}`: projected, not measured", "Task core-hours", "Minutes", "Stored, GB"]
-    fill(PAGE, "projection", table(header, [largest[name].projected_row() for name in ("train", "predict", "gram")]))
+
+def _packed_accuracy(model: Path, held_out: Path) -> float:
+    ssmk("predict", model, held_out, "--out", answers := model.with_suffix(".csv"))
+    with answers.open(newline="") as file:
+        return float(np.mean([row["path"].startswith(row["label"] + "/") for row in csv.DictReader(file)]))
+
+
+def _appended_share(packs: Path, more: Path, model: Path, first: Job) -> str:
+    """What one more file of images costs, under the same vocabulary."""
+    for file in more.iterdir():
+        file.rename(packs / f"more-{file.name}")
+    run = ssmk("train", packs, "--out", model, "--vocabulary", model)
+    stages = json.loads(ssmk("status", model, "--json").output)["stages"]
+    landmark_count = json.loads((model / "model.json").read_text())["landmarks"]
+    share = sum(stage["pairs"] or 0 for stage in stages) / (first.images * landmark_count)
+    return (
+        f"After 1% more images were added to the {first.images:,}, `train --vocabulary` computed {100 * share:.1f}% of "
+        f"the pairs and took {run.seconds:.0f} s."
+    )
+
+
+def million(images: Path, work: Path) -> None:
+    sources = photos(images)
+    training = [source for number, source in enumerate(sources) if number % 10]
+    held_out = packed_crops(sources[::10], PACKED_TEST_IMAGES, work / "held-out", seed=1)
+    trains, predicts, scores, notes = [], [], [], []
+    for size in PACKED_SIZES:
+        packs, model = packed_crops(training, size, work / f"packs-{size}"), work / f"packed-model-{size}"
+        trains.append(Job("train", size, ssmk("train", packs, "--out", model, *PACKED_OPTIONS), gigabytes(model)))
+        predicts.append(Job("predict", size, ssmk("predict", model, packs, "--out", model.with_suffix(".parquet"))))
+        scores.append(f"{100 * _packed_accuracy(model, held_out):.1f}%")
+        print(*(f"{jobs[-1].run.output}{jobs[-1].row()}" for jobs in (trains, predicts)), sep="\n", flush=True)
+        if size == PACKED_SIZES[0]:
+            more = packed_crops(training, size // 100, work / "more", seed=2)
+            notes.append(_appended_share(packs, more, model, trains[-1]))
+        shutil.rmtree(packs)
+        shutil.rmtree(model)
+
+    train_growth, predict_growth = (larger.run.seconds / smaller.run.seconds for smaller, larger in (trains, predicts))
+    growth = (
+        f"Ten times the images took {train_growth:.1f} times as long to train on, and {predict_growth:.1f} times to "
+        f"predict. Of crops of other photos the two models labelled rightly {' and '.join(scores)}."
+    )
+    rows = [job.row() for job in trains + predicts]
+    fill(PAGE, "million", table(["Command, images", *HEADER], rows), " ".join([growth, *notes]), machine())
+    header = ["Projected", "Task core-hours", "Minutes of tasks", "Minutes of the driver", "Driver, GB", "Stored, GB"]
+    fill(PAGE, "projection", table(header, [larger.projected_row(smaller) for smaller, larger in (trains, predicts)]))
 
 
 def landmarks(images: Path, work: Path) -> None:
@@ -145,7 +201,7 @@ def landmarks(images: Path, work: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (large, landmarks)}
+    parts = {part.__name__: part for part in (million, large, landmarks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
