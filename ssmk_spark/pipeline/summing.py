@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import count
 from operator import add
 
 import numpy as np
@@ -57,8 +56,10 @@ class Summing:
     def fit(self, groups: Array, split: Split) -> tuple[Fit, Array]:
         """Also gives the landmarks' K(A, A)."""
         start, diagonal = self._start(groups, split)
-        with self.run.task_stage("Fit SVM on all images", "classes", start.point.shape[1]) as stage:
-            return fit_by_sums(start, self.labels, split, partial(self._summer, stage, count(1))), diagonal
+        with self.run.task_stage("Fit SVM on all images", "passes", _USUAL_PASSES) as stage:
+            fit = fit_by_sums(start, self.labels, split, partial(self._summer, stage))
+            stage.report.total = stage.report.done
+        return fit, diagonal
 
     def _start(self, groups: Array, split: Split) -> tuple[Start, Array]:
         run, labels = self.run, self.labels
@@ -82,7 +83,7 @@ class Summing:
                     rows[part] = values
         return rows
 
-    def _summer(self, stage: TaskStage, passes: "count[int]", images: Array) -> Summer:
+    def _summer(self, stage: TaskStage, images: Array) -> Summer:
         """A task for each core, as far as their sums fit the driver together."""
         sums_bytes = 8 * len(self.chosen) * (int(self.labels.max()) + 1)
         most = max(1, min(stage.runner.cores, SUMS_BYTES // sums_bytes))
@@ -91,8 +92,8 @@ class Summing:
 
         def one_pass(hinge: Hinge) -> HingeSums:
             sums = reduce(add, stage.map(partial(_Rows.sums, hinge=hinge), tasks, lambda _: 0))
-            # How many passes it will take is not known, so the last few are never shown as done.
-            stage.reach(min(next(passes) / _USUAL_PASSES, 0.95))
+            stage.report.total = max(stage.report.total, stage.report.done + 2)  # how many it will take is not known
+            stage.advance(1)
             return sums
 
         return one_pass

@@ -25,7 +25,7 @@ from ssmk_spark.pipeline.near_copies import link_near_copies
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.summing import Summing
 from ssmk_spark.store.blocks import Blocks
-from ssmk_spark.store.collections import Collection, Digests
+from ssmk_spark.store.collections import Collection, ImageSet
 from ssmk_spark.store.manifests import ModelManifest
 from ssmk_spark.store.vocabularies import FittedVocabulary
 
@@ -39,7 +39,7 @@ class Training:
     references:  their indices among the model's training images
     diagonal:    their K(A, A)
     groups:      the leakage group of each training image
-    links:       (pairs, 2), the near-copies among them, if the fit looked for those
+    links:       (pairs, 2), the near-copies among them, if the fit looked for all of those
     unconverged: how many classes stopped at the solver's cap
     """
 
@@ -98,10 +98,13 @@ def fit(
     seeks_copies, links = groups is None and settings.evaluate.near_copies == "group", None
     groups = leakage_groups_of(training.items) if groups is None else groups[order]
     if count is not None and landmark_rows(len(training), count) < len(training):
-        split = _held_out(labels, groups)
+        held_out = _held_out(labels, groups)
+        if seeks_copies:  # a fit is misled only by those of the images that it holds out
+            groups = leakage_groups_of(training.items, link_near_copies(run, training, of=held_out))
+        split = _split_around(held_out, groups)
         result, diagonal = Summing(run, blocks, training, references, chosen, labels).fit(groups, split)
     else:
-        if seeks_copies and count is None:
+        if seeks_copies:
             links = link_near_copies(run, training)
             groups = leakage_groups_of(training.items, links)
         with run.stage("Fit SVM", "classes", len(classes)) as stage, one_thread():
@@ -116,10 +119,15 @@ def fit(
     return Training(model, blocks, chosen, diagonal, groups, links, result.unconverged)
 
 
-def _held_out(labels: Array, groups: Array) -> Split:
-    """One split serves, since there are many images. It tests none if all are one leakage group."""
-    everything = np.arange(len(labels))
-    return next(iter(held_out_splits(labels, groups, CHOOSING_IMAGES)), Split(everything, everything[:0]))
+def _held_out(labels: Array, groups: Array) -> Array:
+    """One fold serves, since there are many images. There is none if all are one leakage group."""
+    splits = held_out_splits(labels, groups, CHOOSING_IMAGES)
+    return splits[0].test if splits else np.empty(0, np.int64)
+
+
+def _split_around(held_out: Array, groups: Array) -> Split:
+    others = np.flatnonzero(~np.isin(groups, groups[held_out]))
+    return Split(others, held_out) if len(others) else Split(np.arange(len(groups)), held_out[:0])
 
 
 def train(run: Run, dataset: Dataset) -> Training:
@@ -133,14 +141,14 @@ def train(run: Run, dataset: Dataset) -> Training:
     return replace(training, model=model)
 
 
-def earlier_training(run: Run) -> Digests | None:
+def earlier_training(run: Run) -> ImageSet | None:
     """The training images of the model that this run will replace."""
     with suppress(InputError, DamagedFileError):
-        return Digests.load(run.store, run.output.folder.manifest(ModelManifest).training)
+        return ImageSet.load(run.store, run.output.folder.manifest(ModelManifest).training)
     return None
 
 
-def few_changes(earlier: Digests, now: Collection) -> int:
+def few_changes(earlier: ImageSet, now: Collection) -> int:
     """How many images differ, if they are few and yet the vocabulary is another; else 0."""
     changed = len(np.setxor1d(earlier.digests, np.array([item.digest for item in now.items], np.bytes_)))
     return changed if changed <= _FEW_CHANGES * len(now) and earlier.words_key != now.words_key else 0

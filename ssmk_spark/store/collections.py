@@ -172,14 +172,14 @@ class Collection:
 
 
 @dataclass(frozen=True)
-class Digests:
+class ImageSet:
     """What images a stored collection holds and under which words, in a fraction of its memory."""
 
     words_key: str
     digests: Array
 
     @classmethod
-    def load(cls, store: Store, key: str) -> "Digests":
+    def load(cls, store: Store, key: str) -> "ImageSet":
         table, facts = parse(read_sealed(store.path(Kind.COLLECTIONS, key)), ["digest"])
         name, *sizes = facts["shards"][0]
         shard = Shard(store.path(Kind.SHARDS, name), *sizes)

@@ -8,6 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ssmk_spark import load_model
+from ssmk_spark.pipeline.inputs import Choices, open_input
+from ssmk_spark.pipeline.run import temporary_run
+from ssmk_spark.pipeline.runner import ThreadRunner
+from ssmk_spark.pipeline.training import train
 from tests.helpers import read_csv, sets, ssmk, summary
 
 pytestmark = pytest.mark.slow
@@ -47,3 +51,19 @@ def test_tasks_sum_and_an_append_computes_few_pairs(tmp_path):
     assert 0 < stage(model, "Gram blocks")["pairs"] < 0.03 * IMAGES * LANDMARKS
     ssmk("train", grids, "--out", tmp_path / "fresh", *OPTIONS, "--set", "resources.shard_images=700")
     assert load_model(model).key == load_model(tmp_path / "fresh").key
+
+
+def test_near_copies_of_held_out_images_stay_out_of_their_fold(tmp_path):
+    rng, originals = np.random.default_rng(0), IMAGES // 2
+    words = rng.integers(0, 40, (originals, 100)).repeat(2, axis=0)
+    words[::2, 0] += 1
+    columns = {"id": np.arange(IMAGES).astype(str), "label": rng.integers(0, 4, originals).repeat(2)}
+    sides = {"height": [10] * IMAGES, "width": [10] * IMAGES}
+    pq.write_table(pa.table({**columns, **sides, "words": list(words)}), tmp_path / "grids.parquet")
+    choices = Choices(changes={"resources.driver_memory_mb": 100, "svm.landmarks": 20, "evaluate.near_copies": "group"})
+    source = open_input(tmp_path / "grids.parquet", choices.input)
+    with temporary_run("train", source.settings(choices), ThreadRunner()) as run:
+        trained = train(run, source.dataset(run, None))
+    twins = np.array([int(item.id) // 2 for item in trained.model.training.items])
+    joined = np.bincount(trained.groups)[trained.groups] == 2
+    assert len(set(zip(twins[joined], trained.groups[joined], strict=True))) == joined.sum() // 2 > 1600
