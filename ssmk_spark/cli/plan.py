@@ -33,6 +33,8 @@ def plan(images: str, preset: str | None, assignments: tuple[str, ...]) -> Summa
             for name, cost in (("grids", costs.grids), ("gram", costs.gram), ("train", costs.train))
         ),
         f"Each executor core needs up to {costs.task_memory_gb:g} GB for its Python worker.",
-        f"`train` would fit on {method}. Spark's start and the driver's fitting come on top.",
+        f"`train` would fit on {method}. Spark's start, the vocabulary and the driver's fitting come on top.",
     ]
+    if costs.rough:
+        lines.append("Whole images take too long under these settings, so parts were timed. The figures are rough.")
     return Summary(lines, asdict(costs))

@@ -1,36 +1,31 @@
 """What a run will cost, from timing the real stages on a small sample in this process."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
 
 import numpy as np
 
-from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.memory import exact_fit_bytes, landmark_fit_bytes, listing_bytes
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import one_thread
-from ssmk_spark.core.words import ImageWords, WordGrid
-from ssmk_spark.kernels.kernel import Kernel, kernel_of
-from ssmk_spark.pipeline.grids import describe
-from ssmk_spark.pipeline.rejects import RejectedImagesError
-from ssmk_spark.pipeline.run import Run, temporary_run
-from ssmk_spark.pipeline.runner import ThreadRunner
-from ssmk_spark.pipeline.survey import survey
+from ssmk_spark.core.words import Array, ImageWords
+from ssmk_spark.files.location import Location
+from ssmk_spark.kernels.kernel import kernel_of
+from ssmk_spark.pipeline.pair_timing import time_pairs
+from ssmk_spark.pipeline.pilot import run_pilot, timed
 from ssmk_spark.pipeline.training import landmark_count
-from ssmk_spark.pipeline.vocabulary import VocabularyResult, learn_vocabulary
 from ssmk_spark.sources.base import Item
+from ssmk_spark.sources.reading import grid_digest
 from ssmk_spark.store import published
 from ssmk_spark.store.blocks import Blocks
 from ssmk_spark.store.collections import Collection
+from ssmk_spark.store.layout import Store
+from ssmk_spark.store.shards import Series, Shard, ShardWriter
 
-T = TypeVar("T")
-
-SAMPLE_IMAGES = 200
-_FIRST_TIMED_IMAGES = 50
-_TIMING_SECONDS = 1.5
+_ANY_KEY = "0" * 20
+_STORED_POINTS = 2_000_000  # of all channels: enough to see how well they compress
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Start-up and the SVM's fit are left out."""
+    """Start-up, learning the vocabulary and the SVM's fit are left out.
+
+    rough: whole images would have taken too long, so parts of them were timed
+    """
 
     images: int
     sampled: int
@@ -56,6 +54,7 @@ class Estimate:
     grids: Cost
     gram: Cost
     train: Cost
+    rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,75 +91,48 @@ def project(settings: Settings, rates: Rates, images: int, classes: int, sampled
 
 
 def estimate(settings: Settings, items: Sequence[Item]) -> Estimate:
-    drawn = [items[index] for index in np.random.default_rng(settings.seed).permutation(len(items))[:SAMPLE_IMAGES]]
-    one_shard = settings.updated({"resources.shard_images": SAMPLE_IMAGES})
-    with temporary_run("plan", one_shard, ThreadRunner()) as run, one_thread():
-        seconds, sample = _described(run, drawn)
-        count = round(len(items) * len(sample) / len(drawn))
-        kernel, images, shard = kernel_of(settings), sample.read(), sample.shards[0]
-        part = run.output.location.parent / "part.parquet"
-        published.write_part(part, sample, published.WordsNote(sample.words_key, "", frozenset()))
-        blocks, values = Blocks(run.store, "0" * 20), kernel.matrix(images[:64:2], images[1:64:2] or images)
-        blocks.write(shard, shard, values)
-        bands = max(1, kernel.band_load(count, sample.points * count // len(sample)))
+    kernel = kernel_of(settings)
+    import_module("sklearn.cluster")  # brings a BLAS of its own, which must be loaded to be limited
+    with tempfile.TemporaryDirectory(prefix="ssmk-") as folder, one_thread():
+        pilot, store = run_pilot(settings, items), Store(Location.parse(folder))
+        count = max(1, round(len(items) * pilot.readable))
+        writing_seconds, stored = timed(lambda: _stored(store, items, pilot.images))
+        part = store.location / "part.parquet"
+        published.write_part(part, stored, published.WordsNote(_ANY_KEY, "", frozenset()))
+        mean_points = pilot.scale * np.mean([max(grid.words.size for grid in image) for image in pilot.images])
+        bands = max(1, kernel.band_load(count, int(count * mean_points)))
+        pairs = time_pairs(kernel, pilot.images, pilot.scale, max(1, int(count / bands)))
+        an_image = pilot.scale * _points(pilot.images) / len(pilot.images) / _points(pilot.images[: len(stored)])
         rates = Rates(
-            image_seconds=seconds / len(sample),
-            shard_bytes=sum(shard.location.stat().size for shard in sample.shards) / len(sample),
-            parquet_bytes=part.stat().size / len(sample),
-            pair_seconds=_pair_seconds(kernel, images, int(count / bands)),
-            pair_bytes=min(blocks.location(shard, shard).stat().size / values.size, values.itemsize),
+            image_seconds=pilot.image_seconds + an_image * writing_seconds,
+            shard_bytes=an_image * sum(shard.location.stat().size for shard in stored.shards),
+            parquet_bytes=an_image * part.stat().size,
+            pair_seconds=pairs.seconds,
+            pair_bytes=_pair_bytes(store, stored.shards[0], pairs.values),
         )
-    return project(settings, rates, count, len({item.label for item in items}), len(sample))
+    costs = project(settings, rates, count, len({item.label for item in items}), len(pilot.images))
+    return replace(costs, rough=pilot.cropped or pairs.cropped)
 
 
-def _timed(work: Callable[[], T]) -> tuple[float, T]:
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
+def _points(images: Sequence[ImageWords]) -> int:
+    """Of all channels. An image without any still takes room."""
+    return sum(max(1, grid.words.size) for image in images for grid in image)
 
 
-def _described(run: Run, drawn: Sequence[Item]) -> tuple[float, Collection]:
-    """The seconds that it takes to survey and describe the readable ones, and their grids."""
-    reading, found = _timed(lambda: survey(run, drawn))
-    items = found.items
-    while items:
-        try:
-            learned = VocabularyResult(learn_vocabulary(run, items, found.deep).fitted)  # without its decoded pixels
-            describing, (sample,) = _timed(partial(describe, run, learned, items))
-        except RejectedImagesError as error:
-            rejected = [*error.rejects.changed, *(item for item, _ in error.rejects.unreadable)]
-            items = [item for item in items if item not in rejected]
-        else:
-            return reading + describing, sample
-    raise InputError("There are no readable images to plan from.")
+def _stored(store: Store, items: Sequence[Item], images: Sequence[ImageWords]) -> Collection:
+    """The first of these words in shards, under the names of any items."""
+    writer, named, points = ShardWriter(store, Series(_ANY_KEY), len(images)), [], 0
+    for item, image in zip(items, images, strict=False):
+        named.append(replace(item, digest=grid_digest(image)))
+        writer.add(named[-1].digest, image)
+        points += _points([image])
+        if points > _STORED_POINTS:
+            break
+    return Collection.of(named, writer.finish())
 
 
-def _pair_seconds(kernel: Kernel, sample: Sequence[ImageWords], band_images: int) -> float:
-    """The time a pair in a block of a task's size, from blocks that are doubled until they take long enough.
-
-    A block of n images takes a * n to set up and b * n ** 2 to match, and the last two timings give both.
-    """
-    sides: list[int] = []
-    seconds: list[float] = []
-    while not sides or (sides[-1] < band_images and (len(sides) < 2 or seconds[-1] < _TIMING_SECONDS)):
-        sides.append(max(1, min(band_images, 2 * sides[-1] if sides else _FIRST_TIMED_IMAGES)))
-        seconds.append(_timed(partial(kernel.matrix, _stand_ins(sample, sides[-1])))[0])
-    an_image = np.divide(seconds, sides)
-    slope = max(0, (an_image[-1] - an_image[-2]) / (sides[-1] - sides[-2])) if len(sides) > 1 else 0
-    return float(2 * (an_image[-1] + slope * (band_images - sides[-1])) / max(band_images, 1))
-
-
-def _stand_ins(images: Sequence[ImageWords], count: int) -> list[ImageWords]:
-    """More images than were sampled: each is also seen turned and mirrored, which gives other strings."""
-    return [
-        tuple(_turned(grid, index // len(images)) for grid in images[index % len(images)]) for index in range(count)
-    ]
-
-
-def _turned(grid: WordGrid, way: int) -> WordGrid:
-    """One of the eight ways to turn and mirror a grid."""
-    if grid.places is not None:
-        return grid
-    parts = (grid.words, grid.centres, grid.turns)
-    words, centres, turns = (part if part is None else np.rot90(part.T if way & 4 else part, way) for part in parts)
-    return WordGrid(np.asarray(words), centres, turns, pooled=grid.pooled)
+def _pair_bytes(store: Store, shard: Shard, values: Array) -> float:
+    """A small block is mostly its footer, so a pair never counts for more than its value."""
+    blocks = Blocks(store, _ANY_KEY)
+    blocks.write(shard, shard, values)
+    return float(min(blocks.location(shard, shard).stat().size / values.size, values.itemsize))
