@@ -36,5 +36,5 @@ def plan(images: str, preset: str | None, assignments: tuple[str, ...]) -> Summa
         f"`train` would fit on {method}. Spark's start, the vocabulary and the driver's fitting come on top.",
     ]
     if costs.rough:
-        lines.append("Whole images take too long under these settings, so parts were timed. The figures are rough.")
+        lines.append("There was time only for a few images, or for parts of them, so these figures are rough.")
     return Summary(lines, asdict(costs))

@@ -25,6 +25,7 @@ from ssmk_spark.store.layout import Store
 from ssmk_spark.store.shards import Series, Shard, ShardWriter
 
 _ANY_KEY = "0" * 20
+_FEW_IMAGES = 16
 _STORED_POINTS = 2_000_000  # of all channels: enough to see how well they compress
 
 
@@ -43,7 +44,7 @@ class Cost:
 class Estimate:
     """Start-up, learning the vocabulary and the SVM's fit are left out.
 
-    rough: whole images would have taken too long, so parts of them were timed
+    rough: there was time only for a few images, or for parts of them
     """
 
     images: int
@@ -111,7 +112,7 @@ def estimate(settings: Settings, items: Sequence[Item]) -> Estimate:
             pair_bytes=_pair_bytes(store, stored.shards[0], pairs.values),
         )
     costs = project(settings, rates, count, len({item.label for item in items}), len(pilot.images))
-    return replace(costs, rough=pilot.cropped or pairs.cropped)
+    return replace(costs, rough=pilot.cropped or pairs.cropped or len(pilot.images) < min(count, _FEW_IMAGES))
 
 
 def _points(images: Sequence[ImageWords]) -> int:

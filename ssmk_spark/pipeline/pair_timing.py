@@ -54,9 +54,9 @@ def time_pairs(kernel: Kernel, sample: Sequence[ImageWords], scale: float, band_
         terms = np.array(sides[-_FITTED_TIMINGS:], float)[:, None] ** powers
         rates, _ = nnls(terms, np.array(seconds[-_FITTED_TIMINGS:]))
         block_seconds = rates[0] + scale * rates[1:] @ float(band_images) ** powers[1:]
-    half = len(values) // 2
+    half = max(1, min(len(values), len(sample)) // 2)  # stand-ins repeat values, which would compress too well
     return PairTiming(
-        float(2 * block_seconds / band_images / (band_images + 1)), values[:half, half:], images is not sample
+        float(2 * block_seconds / band_images / (band_images + 1)), values[:half, half : 2 * half], images is not sample
     )
 
 

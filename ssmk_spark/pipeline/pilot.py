@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from statistics import fmean
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from ssmk_spark.features.image import SampledImage
 from ssmk_spark.features.network.finding import find_network
 from ssmk_spark.features.projection import Projection
 from ssmk_spark.features.recipe import Recipe
+from ssmk_spark.features.sift import grid_points
 from ssmk_spark.features.vocabulary import Vocabulary, learn_words
 from ssmk_spark.model.describing import cannot_be_read
 from ssmk_spark.sources.base import Item
@@ -55,7 +57,7 @@ class Pilot:
     """The words of the sampled images.
 
     readable:      the share of the files tried that are images
-    scale:         how many times as large as these the whole images are
+    scale:         how many times as many points as these the whole images have
     cropped:       whether any of these is only a part of its image
     image_seconds: what it takes to survey and describe a whole image
     """
@@ -101,19 +103,22 @@ def run_pilot(settings: Settings, items: Sequence[Item]) -> Pilot:
     sizes = [channel.words or settings.vocabulary.size for channel in extractor.channels]
     vocabulary = _small_vocabulary(settings, extractor, sizes, map(crop, opened.pixels))
 
-    seconds, images, whole, described = 0.0, [], 0.0, 0.0
+    images, describing, searching, extent, points, cropped = [], 0.0, 0.0, 0.0, 0, False
     for pixels in _within(_DESCRIBING_SECONDS, opened.pixels):
         image = crop(pixels)
-        spent, words = timed(partial(vocabulary.words_of, image))
+        seconds, words = timed(partial(vocabulary.words_of, image))
+        describing += seconds
         for grid, centres, size in zip(words, vocabulary.centres, sizes, strict=True):
-            spent += grid.words.size * _search_seconds(size - len(centres), centres.shape[1])
+            searching += grid.words.size * _search_seconds(size - len(centres), centres.shape[1])
         images.append(tuple(map(_refined, words, map(len, vocabulary.centres), sizes)))
-        seconds += spent
-        whole += extent_of(pixels)
-        described += _extent(image.recipe, image.pixels)
-    scale = float(np.mean(list(map(extent_of, opened.pixels)))) * len(images) / described
-    image_seconds = opened.seconds / len(opened.pixels) + scale * seconds / len(images)
-    return Pilot(images, len(opened.pixels) / opened.tried, scale, described < whole, image_seconds)
+        extent += _extent(image.recipe, image.pixels)
+        points += _points(image.recipe, image.pixels)
+        cropped |= image.pixels is not pixels
+    # What was described, in whole images of the mean size.
+    by_extent = extent / fmean(map(extent_of, opened.pixels))
+    by_points = points / fmean(_points(extractor.recipe, pixels) for pixels in opened.pixels)
+    image_seconds = opened.seconds / len(opened.pixels) + describing / by_extent + searching / by_points
+    return Pilot(images, len(opened.pixels) / opened.tried, len(images) / by_points, cropped, image_seconds)
 
 
 def _extractor(settings: Settings) -> Extractor:
@@ -170,10 +175,16 @@ def _open(extractor: Extractor, items: Sequence[Item]) -> _Opened:
     return opened
 
 
+def _points(recipe: Recipe, pixels: Pixels) -> int:
+    """Those that the sampler is asked for, or else the grid's, to which its count is proportional."""
+    if recipe.scattered and recipe.sampling.points:
+        return recipe.sampling.points
+    return math.prod(len(grid_points(side, recipe.descriptor.step)) for side in pixels.grey.shape)
+
+
 def _extent(recipe: Recipe, pixels: Pixels) -> float:
     """How large an image is to its descriptors, in points."""
-    on_grid = pixels.grey.size / min(recipe.descriptor.step**2, _PIXELS_A_POINT)
-    return float(max(on_grid, recipe.sampling.points or 0) if recipe.scattered else on_grid)
+    return float(max(_points(recipe, pixels), pixels.grey.size / _PIXELS_A_POINT))
 
 
 def _cropped(recipe: Recipe, extent: float, pixels: Pixels) -> SampledImage:
