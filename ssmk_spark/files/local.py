@@ -17,6 +17,8 @@ _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.E
 
 
 class LocalDisk:
+    replaces_at_once = True
+
     def kind(self, path: str) -> Kind | None:
         status = _status(path)
         if status is None:

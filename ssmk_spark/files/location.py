@@ -56,6 +56,11 @@ class Location:
         return bool(self.root)
 
     @property
+    def replaces_at_once(self) -> bool:
+        """False on HDFS, where a file that is being replaced is missing for a moment, beside its hidden draft."""
+        return self._backend.replaces_at_once
+
+    @property
     def _backend(self) -> Backend:
         return store_at(self.root, self.options) if self.remote else _LOCAL_DISK
 
@@ -82,7 +87,7 @@ class Location:
         return self._backend.read(self.path, limit, size)
 
     def read_range(self, start: int, count: int, size: int | None = None) -> bytes:
-        """`count` bytes from `start`, or fewer where the file ends. A file's first range takes one more request.
+        """`count` bytes from `start`, or fewer where the file ends. On a store, each range is one request.
 
         `size` is the file's size when the range was worked out. Finding another raises ChangedError.
         """

@@ -9,7 +9,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_AHEAD = 64
-"""An object takes two requests, so at 50 ms each this many at once bring 640 objects a second."""
+"""An object takes one or two requests, so at 50 ms each this many at once bring at least 640 objects a second."""
 
 
 def prefetch_map(read: Callable[[T], R], items: Iterable[T], remote: bool, ahead: int = 16) -> Iterator[R]:

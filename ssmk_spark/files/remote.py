@@ -1,29 +1,32 @@
-"""Files in S3, GCS or HDFS, through pyarrow."""
+"""Files in S3, GCS, Azure or HDFS, through pyarrow."""
 
 import functools
 import io
+import os
 import posixpath
-import shutil
 import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import IO, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
 
 from ssmk_spark.core.errors import InputError, RunError
 from ssmk_spark.files import retries
-from ssmk_spark.files.backend import Entry, Kind, check_unchanged, draft_path, write_chunks
-from ssmk_spark.files.handles import Handles
+from ssmk_spark.files.backend import Entry, Kind, draft_path, write_chunks, writing
+from ssmk_spark.files.clients import BY_SCHEME
+from ssmk_spark.files.clients.base import Client
 from ssmk_spark.files.prefetch import MOST_AHEAD
+from ssmk_spark.files.waiting import while_answering
 
 T = TypeVar("T")
 
 _UPLOAD_BYTES = 16 << 20
 """How much of an upload is in memory at a time."""
-_END_MARKS = (0xC1, 0xF5)
-"""Bytes that end no text, and no whole JPEG, PNG or Parquet file."""
+_ONE_PART_BYTES = 4 << 20
+"""A client sends nothing of an upload this small until it is closed."""
 
 
 def widen_io_pool() -> None:
@@ -41,35 +44,37 @@ def store_at(root: str, options: str) -> "RemoteStore":
 
 
 class RemoteStore:
-    """One bucket or HDFS cluster."""
+    """One bucket, container or HDFS cluster: a client's operations, with retries and atomic writes."""
 
     def __init__(self, root: str, options: str) -> None:
         self._root, self._options = root, options
-        self._is_hadoop = root.startswith(("hdfs", "viewfs"))
+        self._client_class = BY_SCHEME[root.partition(":")[0]]
         self._retries = retries.Retries()
-        self._handles = Handles(lambda key: self._client.open_input_file(key))
+        self.replaces_at_once = self._client_class.replaces_at_once
 
     @functools.cached_property
-    def _client(self) -> Any:
-        return _connect(self._root, self._options)
+    def _client(self) -> Client:
+        return self._client_class(self._root, self._options)
 
-    def _key(self, path: str) -> str:
-        """A path as pyarrow takes it, which starts with the bucket."""
-        if self._is_hadoop:
-            return path or "/"
-        bucket = self._root.partition("://")[2].rpartition("@")[2]
-        return (bucket + path).rstrip("/")
-
-    def _request(self, path: str, operation: Callable[[str], T]) -> T:
+    def _request(self, path: str, operation: Callable[[Client, str], T]) -> T:
         """Run an operation on the path's key, and again while it fails in a way that may pass."""
+
+        def attempt() -> T:
+            client = self._client
+            request = functools.partial(operation, client, client.key(path))
+            if client.times_out:
+                return request()
+            quiet = 0 if self._retries.dead else retries.TIMEOUT_SECONDS
+            return while_answering(request, client.ping, quiet, retries.TIMEOUT_SECONDS)
+
         where = self._root + path + self._options
         try:
-            return self._retries.run(lambda: operation(self._key(path)), where)
+            return self._retries.run(attempt, where)
         except ValueError as error:
-            raise InputError(f"{where} cannot be used: {error}") from None
+            raise InputError(f"{where} cannot be used: {retries.without_secrets(error)}") from None
 
     def _info(self, path: str) -> Any:
-        return self._request(path, lambda key: self._client.get_file_info(key))
+        return self._request(path, lambda client, key: client.look_up(key))
 
     def kind(self, path: str) -> Kind | None:
         found = self._info(path).type
@@ -80,122 +85,86 @@ class RemoteStore:
         return Entry(name, info.size, info.mtime_ns or 0) if info.is_file else Entry(name, -1, 0)
 
     def read(self, path: str, limit: int | None, size: int | None) -> bytes:
-        def download(key: str) -> bytes:
-            with self._client.open_input_file(key) as file:
-                return _read_at(file, 0, file.size() if limit is None else limit)
-
-        return self._request(path, download)
+        return self._request(path, lambda client, key: client.read(key, limit))
 
     def read_range(self, path: str, start: int, count: int, size: int | None) -> bytes:
-        def download(key: str) -> bytes:
-            file = self._handles.get(key)
-            out_of_date = start + count > file.size() if size is None else size != file.size()
-            if out_of_date:
-                file = self._reopen(key)
-            check_unchanged(self._root + path, size, file.size())
-            try:
-                return _read_at(file, start, count)
-            except OSError:
-                self._handles.forget(key)
-                raise
-
-        return self._request(path, download)
-
-    def _reopen(self, key: str) -> Any:
-        self._handles.forget(key)
-        return self._handles.get(key)
+        return self._request(path, lambda client, key: client.read_range(key, start, count, size))
 
     def open(self, path: str, size: int | None) -> Any:
-        found = self._request(path, self._reopen if size is None else self._handles.get).size()
-        size = found if size is None else size
+        if size is None:
+            size = self._request(path, lambda client, key: client.handles.reopen(key).size())
         return pa.PythonFile(_RangeFile(functools.partial(self.read_range, path, size=size), size), mode="r")
 
     def write(self, path: str, data: bytes, atomic: bool) -> None:
-        self._upload(path, io.BytesIO(data), atomic and bool(data))
+        def upload(client: Client, key: str) -> None:
+            if not atomic and client.replaces_at_once:
+                client.upload(key, [data])
+            elif client.puts_whole and len(data) <= _ONE_PART_BYTES:
+                # Signals reach only the main thread, where one could close the upload before its data is in.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(client.upload, key, [data]).result()
+            else:
+                upload_by_draft(client, key, [data])
+
+        with self._drafts(path) as upload_by_draft:
+            self._request(path, upload)
 
     def write_from(self, path: str, chunks: Iterable[bytes]) -> None:
-        with tempfile.SpooledTemporaryFile(_UPLOAD_BYTES) as content:
-            write_chunks(chunks, content, f"a temporary file in {tempfile.gettempdir()}")
-            self._upload(path, content, atomic=True)
+        def stored_chunks() -> Iterator[bytes]:
+            for start in range(0, size, _UPLOAD_BYTES):
+                yield os.pread(content.fileno(), _UPLOAD_BYTES, start)
 
-    def _upload(self, path: str, content: IO[bytes], atomic: bool) -> None:
-        """An upload that is interrupted still publishes what it has, so an atomic one goes to a draft first."""
-
-        def upload(key: str) -> None:
-            content.seek(0)
-            with self._client.open_output_stream(key, compression=None) as file:
-                shutil.copyfileobj(content, file, _UPLOAD_BYTES)
-
-        def upload_and_replace(key: str) -> None:
-            upload(self._key(draft))
-            replace = self._client.move if self._is_hadoop else self._client.copy_file
-            replace(self._key(draft), key)
-
-        self._handles.forget(self._key(path))
-        # HDFS shows a file while it is written, even when nothing goes wrong.
-        if not (atomic or self._is_hadoop):
-            return self._request(path, upload)
-        draft = draft_path(path)
+        where = f"a temporary file for {self._root}{path}"
+        with writing(where):
+            content = tempfile.TemporaryFile()  # noqa: SIM115 (only its own errors are the disk's)
         try:
-            self._request(path, upload_and_replace)
+            write_chunks(chunks, content, where)
+            size = content.tell()
+            if size <= _ONE_PART_BYTES:
+                return self.write(path, b"".join(stored_chunks()), atomic=True)
+            with self._drafts(path) as upload_by_draft:
+                self._request(path, lambda client, key: upload_by_draft(client, key, stored_chunks()))
         finally:
-            if not self._retries.dead:
-                with suppress(RunError):  # a draft that stays is hidden, and does no harm
-                    self.delete(draft)
+            with suppress(OSError):  # on a full disk, closing fails once more
+                content.close()
+
+    @contextmanager
+    def _drafts(self, path: str) -> Iterator[Callable[[Client, str, Iterable[bytes]], None]]:
+        """Gives a function that uploads to a draft and puts that in place, and deletes the drafts afterwards.
+
+        An upload that is interrupted still publishes what it has. Each attempt has a draft of its own, since one that
+        was given up may still be running.
+        """
+        drafts: list[str] = []
+
+        def upload_by_draft(client: Client, key: str, chunks: Iterable[bytes]) -> None:
+            draft = draft_path(path)
+            drafts.append(draft)
+            client.upload(client.key(draft), chunks)
+            client.replace(client.key(draft), key)
+
+        try:
+            yield upload_by_draft
+        finally:
+            for draft in drafts:
+                if not self._retries.dead:
+                    with suppress(RunError):  # a draft that stays is hidden, and does no harm
+                        self.delete(draft)
 
     def delete(self, path: str) -> None:
-        self._handles.forget(self._key(path))
-        if self._is_hadoop and self.kind(path) is None:  # HDFS reports a missing file as an I/O error
-            return
         with suppress(FileNotFoundError):
-            self._request(path, lambda key: self._client.delete_file(key))
+            self._request(path, lambda client, key: client.delete(key))
 
     def delete_if_empty(self, path: str) -> None:
         if self.kind(path) == "folder" and not self.files(path, lambda name: False):
-            self._request(path, lambda key: self._client.delete_dir(key))
+            self._request(path, lambda client, key: client.system.delete_dir(key))
 
     def files(self, path: str, skip: Callable[[str], bool]) -> list[Entry]:
-        def listed(key: str) -> list[Entry]:
-            infos = self._client.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True))
-            files = (info for info in infos if info.is_file)
+        def listed(client: Client, key: str) -> list[Entry]:
+            files = (info for info in client.list_below(key) if info.is_file)
             return [Entry(info.path[len(key) :].lstrip("/"), info.size, info.mtime_ns or 0) for info in files]
 
         return sorted(entry for entry in self._request(path, listed) if not any(map(skip, entry.name.split("/"))))
-
-
-def _read_at(file: Any, start: int, count: int) -> bytes:
-    """A range of an open file, cut at the size that the file had when it was opened.
-
-    If an object has shrunk since, pyarrow's S3 client reports a full read and leaves the rest of the buffer as it was.
-    So the buffer's last byte is marked, and an answer that ends in that mark by chance is told apart by a second read.
-    """
-    count = min(count, file.size() - start)
-    if count <= 0:
-        return b""
-    buffer = bytearray(count)
-    for mark in _END_MARKS:
-        buffer[-1] = mark
-        if file.get_stream(start, count).readinto(buffer) == count and buffer[-1] != mark:
-            return bytes(buffer)
-    raise OSError("the file was cut short while it was read")
-
-
-def _connect(root: str, options: str) -> Any:
-    """A client that gives up soon, since `Retries` does the retrying."""
-    if root == "hdfs://":
-        root = "hdfs://default"
-    if root.startswith(("gs:", "gcs:")) and "retry_limit_seconds=" not in options:
-        options += f"{'&' if options else '?'}retry_limit_seconds={retries.TIMEOUT_SECONDS}"
-    client, _ = fs.FileSystem.from_uri(root + options)
-    if client.type_name != "s3":
-        return client
-    # A URI cannot set these, and only its pickled form shows what a client made of the URI.
-    _, (arguments,) = client.__reduce__()
-    arguments["connect_timeout"] = arguments["request_timeout"] = retries.TIMEOUT_SECONDS
-    arguments["background_writes"] = False  # which would queue a whole upload in memory
-    if "allow_delayed_open" in arguments:
-        arguments["allow_delayed_open"] = True  # a small file then takes one request instead of three
-    return fs.S3FileSystem(**arguments, retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1))
 
 
 class _RangeFile(io.RawIOBase):

@@ -5,7 +5,9 @@ that has run out, later requests get one attempt each until the store answers ag
 does not wait all over again. Together that stays under a minute.
 """
 
+import errno
 import logging
+import os
 import re
 import time
 from collections.abc import Callable
@@ -24,10 +26,19 @@ FIRST_WAIT_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 4
 _DEAD_SECONDS = 60
 _LASTING = re.compile(
-    "ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|Permission denied|libjvm|libhdfs"
+    "ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH"  # S3
+    "|PERMISSION_DENIED|UNAUTHENTICATED"  # GCS
+    "|Authentication[A-Z]|Authorization[A-Z]|ContainerNotFound|Azure Error: .* 40[13] "  # Azure
+    "|Permission denied"  # HDFS
 )
+_SIGNED_QUERY = re.compile(r"\?[^\s'\"?]*\bsig=[^\s'\"]*")
 
 _log = logging.getLogger(__name__)
+
+
+def without_secrets(error: object) -> str:
+    """An error's text. Azure's client quotes the URL that it asked for, with the SAS token in it."""
+    return _SIGNED_QUERY.sub("", str(error))
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -45,16 +56,16 @@ class Retries:
         return time.monotonic() < self._dead_until
 
     def run(self, request: Callable[[], T], where: str) -> T:
-        """The request's result. It raises FileNotFoundError as it is, and any other I/O error as a RunError."""
+        """The request's result. A missing file is a FileNotFoundError, and any other I/O error a RunError."""
         try:
             result = self._repeat(request, where)
         except FileNotFoundError:
             self._dead_until = 0.0
-            raise
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), where) from None
         except OSError as error:
             if _may_pass(error):
                 self._dead_until = time.monotonic() + _DEAD_SECONDS
-            raise RunError(f"The store failed at {where}: {error}") from None
+            raise RunError(f"The store failed at {where}: {without_secrets(error)}") from None
         self._dead_until = 0.0
         return result
 
@@ -69,7 +80,7 @@ class Retries:
             return self.dead or failures[-1] + state.upcoming_sleep - failures[0] > PATIENCE_SECONDS
 
         def announce(state: "RetryCallState") -> None:
-            error = state.outcome and state.outcome.exception()
+            error = without_secrets(state.outcome and state.outcome.exception())
             _log.warning("The store failed at %s; trying again in %.1f s: %s", where, state.upcoming_sleep, error)
 
         retrying = tenacity.Retrying(

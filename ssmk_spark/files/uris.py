@@ -7,7 +7,14 @@ from urllib.parse import unquote
 
 from ssmk_spark.core.errors import InputError
 
-_STORES = ("s3", "gs", "gcs", "hdfs", "viewfs")
+_STORES = ("s3", "gs", "gcs", "abfss", "hdfs", "viewfs")
+_OTHER_NAMES = {"s3a": "s3", "abfs": "abfss"}
+_AZURE_FORM = "abfss://container@account.dfs.core.windows.net/path"
+_AZURE_HOST = re.compile(r"[\w$-]+@\w+\.(dfs|blob)\.[\w.-]+")
+_MENDS = {
+    "dbfs": " On Databricks, write /dbfs/... or /Volumes/... for it.",
+    **dict.fromkeys(("wasb", "wasbs", "az"), f" For Azure, write {_AZURE_FORM}."),
+}
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)
 _AFTER_SCHEME = re.compile(r"://(?P<host>[^/?]*)(?P<path>.*?)(?P<options>\?\w+=[^?]*)?", re.DOTALL)
 _BURIED_SCHEME = re.compile(r".*?/(s3a?|gc?s|hdfs|viewfs|dbfs|abfss?|wasbs?|https?):(?=/)", re.DOTALL)
@@ -44,13 +51,17 @@ def split(text: str) -> Parts:
             "A URI holds credentials, which would reach logs and outputs. Remove them, and use the "
             "store's environment variables, profile or instance role."
         )
-    scheme = "s3" if scheme == "s3a" else scheme
+    scheme = _OTHER_NAMES.get(scheme, scheme)
     if scheme not in _STORES:
-        mend = " On Databricks, write /dbfs/... or /Volumes/... for it." if scheme == "dbfs" else ""
-        raise InputError(f"{scheme}:// is not a supported store. Use a path, file://, s3://, gs:// or hdfs://.{mend}")
+        raise InputError(
+            f"{scheme}:// is not a supported store. Use a path, file://, s3://, gs://, abfss:// or hdfs://."
+            + _MENDS.get(scheme, "")
+        )
     uri = _AFTER_SCHEME.fullmatch(rest)
     if not uri:
         raise _lost_slash(scheme)
+    if scheme == "abfss" and not _AZURE_HOST.fullmatch(uri["host"]):
+        raise InputError(f"An Azure URI must name its container and its account. Write {_AZURE_FORM}.")
     return Parts(uri["path"].rstrip("/"), f"{scheme}://{uri['host']}", uri["options"] or "")
 
 
@@ -71,6 +82,7 @@ def _file_uri_path(after_scheme: str) -> str:
 
 def _lost_slash(scheme: str) -> InputError:
     form = f"{scheme}://host/path or {scheme}:///path" if scheme in ("hdfs", "viewfs") else f"{scheme}://bucket/path"
+    form = _AZURE_FORM if scheme.startswith("abfs") else form
     return InputError(
         f"A location has {scheme}:/ with one slash, which is neither a URI nor a local path. "
         f"Write {form}, and pass it as text: pathlib.Path drops a slash."

@@ -21,12 +21,20 @@ from ssmk_spark.core.errors import RunError
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.store.layout import Store
 from ssmk_spark.store.records import write_json
-from ssmk_spark.store.runs import RunRecord, library_versions, read_records, record_location, this_machine
+from ssmk_spark.store.runs import (
+    DEAD_AFTER_SECONDS,
+    RunRecord,
+    library_versions,
+    read_records,
+    record_location,
+    this_machine,
+)
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 3
 KEPT_RECORDS = 50
+_LOOK_AGAIN_SECONDS = 0.1
 
 
 class Lease:
@@ -46,6 +54,7 @@ class Lease:
         self.location = record_location(store, self.record.id)
         self._store = store
         self._earlier_runs: set[str] = set()
+        self._renewing = threading.Lock()
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
@@ -54,7 +63,7 @@ class Lease:
         while True:
             self._write()
             # The store's own clock judges the others, as machines' clocks may differ.
-            others = read_records(self._store, self.location.stat().modified_ns, known=[self.record.id])
+            others = self._read_others({self.record.id}, self.location.stat().modified_ns)
             alive = [other for other in others if other.state == "running"]
             dead = [other.id for other in others if other.state == "killed"]
             if not alive and set(dead) <= set(self.record.replaces):
@@ -75,7 +84,7 @@ class Lease:
     def confirm(self) -> None:
         """Raise unless the folder is still ours."""
         if self._renew():
-            later = read_records(self._store, known={self.record.id, *self._earlier_runs})
+            later = self._read_others({self.record.id, *self._earlier_runs})
             if not any(self.record.id in other.replaces for other in later):
                 return
         raise RunError(
@@ -96,15 +105,31 @@ class Lease:
         except RunError:  # a full disk: letting go of the folder matters more than the record
             self.location.delete()
 
+    def _read_others(self, known: set[str], now_ns: int | None = None) -> list[RunRecord]:
+        while True:
+            records = read_records(self._store, now_ns, known)
+            if self.location.replaces_at_once or not self._missed_any(known | {record.id for record in records}):
+                return records
+            time.sleep(_LOOK_AGAIN_SECONDS)
+            self._renew()
+
+    def _missed_any(self, seen: set[str]) -> bool:
+        """Whether a record was passed over as it was being replaced. Either it or its draft is there at any time."""
+        entries = self._store.runs.files()
+        now_ns = max((entry.modified_ns for entry in entries), default=0)
+        recent = [entry.name for entry in entries if now_ns - entry.modified_ns < DEAD_AFTER_SECONDS * 1e9]
+        return any(name.lstrip(".").partition(".")[0] not in seen for name in recent)
+
     def _write(self) -> None:
         write_json(self.location, self.record.model_dump(mode="json"))
 
     def _renew(self) -> bool:
         """A record that a successor has tidied away is not brought back."""
-        exists = self.location.kind() == "file"
-        if exists:
-            self._write()
-        return exists
+        with self._renewing:  # or one thread could look while the other replaces the record
+            exists = self.location.kind() == "file"
+            if exists:
+                self._write()
+            return exists
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):

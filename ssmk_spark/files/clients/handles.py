@@ -40,6 +40,10 @@ class Handles:
                 handle.file = self._open_file(key)
             return handle.file
 
+    def reopen(self, key: str) -> Any:
+        self.forget(key)
+        return self.get(key)
+
     def forget(self, key: str) -> None:
         with self._lock:
             self._handles.pop(key, None)
