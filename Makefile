@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 # scripts/find_java.py links a suitable Java into the environment.
 RUN := PATH="$(BIN):$$PATH" JAVA_HOME="$$($(BIN)/python scripts/find_java.py)"
 
-.PHONY: demo lint test test-quick test-network cluster-demo dist test-oldest
+.PHONY: demo lint test test-quick test-network test-stores cluster-demo dist test-oldest
 
 demo: $(VENV)/.installed
 	$(RUN) $(BIN)/ssmk demo --out $(OUT)/demo
@@ -32,6 +32,16 @@ test-network: $(VENV)-network/.installed
 $(VENV)-network/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet '$(TORCH)' pytest rapidfuzz --editable '.[network]'
+	touch $@
+
+# The stores' tests against MinIO, gcp-storage-emulator and Azurite, which get an environment of their own.
+test-stores: $(VENV)/.installed-dev $(VENV)-stores/.installed
+	$(RUN) SSMK_EMULATORS=$(abspath $(VENV)-stores) $(BIN)/pytest -q tests/emulated
+
+$(VENV)-stores/.installed: scripts/install_emulators.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet py-rattler gcp-storage-emulator==2026.7.19
+	$(@D)/bin/python scripts/install_emulators.py
 	touch $@
 
 cluster-demo: $(VENV)/.installed

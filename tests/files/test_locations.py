@@ -42,7 +42,11 @@ def test_credentials_are_refused_without_being_repeated(uri):
         ("hdfs:/m", "hdfs:///path"),
         (Path("s3://b/m"), "s3://bucket/path"),
         (Path("gs://b/m").absolute(), "gs://bucket/path"),
-        ("abfss:/c/m", "not a supported store"),
+        ("abfss:/c/m", "abfss://container@account"),
+        ("abfs://c/m", "must name its container and its account"),
+        ("wasbs://c@a.blob.core.windows.net/m", "For Azure, write abfss://"),
+        ("abfss://c@a.dfs.core.windows.net/m?sv=2020&sp=r&sig=hidden", "holds credentials"),
+        ("abfss://c:hidden@a.dfs.core.windows.net/m", "holds credentials"),
         ("file://host/m", "file:///"),
     ],
 )

@@ -1,11 +1,14 @@
+import signal
 import socket
 import threading
+from unittest.mock import ANY
 
 import pyarrow as pa
 import pytest
 
 from ssmk_spark.core.errors import RunError
 from ssmk_spark.files import remote, retries
+from ssmk_spark.files.clients.s3 import END_MARKS
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.parquet import open_part
 from ssmk_spark.files.tables import table_bytes
@@ -22,53 +25,68 @@ def store(s3, monkeypatch):  # noqa: F811
     remote.store_at.cache_clear()
 
 
-def test_the_operations(store):
-    threads = pa.io_thread_count()
-    folder = Location.parse(store.uri("a %20 b#"))
-    file = folder / "x/y.json"
-    assert (folder.kind(), file.kind(), file.stat().size, folder.files()) == (None, None, -1, [])
-    with pytest.raises(FileNotFoundError):
-        file.read()
-    for data, atomic in [(b"", True), (b"first", False), (b"second", True)]:
-        file.write(data, atomic)
-        assert file.read() == store.get("a %20 b#/x/y.json") == data
-    assert (folder.kind(), file.kind(), file.read(3)) == ("folder", "file", b"sec")
-    assert [(entry.name, entry.size) for entry in folder.files()] == [("x/y.json", 6)]
-    file.delete()
-    file.delete()
-    folder.delete_if_empty()
-    assert folder.kind() is None
-    assert pa.io_thread_count() == threads
-
-
 class Interrupted:
-    """A client whose uploads stop half-way."""
+    """A file system whose uploads stop half-way."""
 
-    def __init__(self, client, error):
-        self.client, self.error = client, error
+    def __init__(self, system, error):
+        self.system, self.error = system, error
 
     def __getattr__(self, name):
-        return getattr(self.client, name)
+        return getattr(self.system, name)
 
     def open_output_stream(self, key, **options):
-        with self.client.open_output_stream(key, **options) as stream:
+        with self.system.open_output_stream(key, **options) as stream:
             stream.write(b"ne")
             raise self.error
+
+
+def client_of(location):
+    return remote.store_at(location.root, location.options)._client
 
 
 @pytest.mark.parametrize(
     ("error", "raised"), [(KeyboardInterrupt(), KeyboardInterrupt), (OSError("ACCESS_DENIED"), RunError)]
 )
-def test_an_interrupted_write_leaves_what_was_there(store, error, raised):
+def test_an_interrupted_large_write_leaves_what_was_there(store, error, raised):
     folder = Location.parse(store.uri("model"))
     (folder / "old.json").write(b"old")
-    backend = remote.store_at(folder.root, folder.options)
-    backend._client = Interrupted(backend._client, error)
+    client_of(folder).system = Interrupted(client_of(folder).system, error)
     for name in ("old.json", "new.json"):
         with pytest.raises(raised):
-            (folder / name).write(b"new content")
+            (folder / name).write(bytes(5 << 20))
     assert store.get("model/old.json") == b"old"
     assert [entry.name for entry in folder.files()] == ["old.json"]
+
+
+def test_a_signal_does_not_cut_a_small_write_short(store):
+    file = Location.parse(store.uri("small.json"))
+    client = client_of(file)
+    upload = client.upload
+
+    def signal_then(chunks):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        yield from chunks
+
+    client.upload = lambda key, chunks: upload(key, signal_then(chunks))
+    store.put("small.json", b"old")
+    with pytest.raises(KeyboardInterrupt):
+        file.write(b"new")
+    assert store.get("small.json") in (b"old", b"new")
+
+
+def test_a_small_write_that_fails_leaves_what_was_there(store, monkeypatch):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
+    store.put("a.png", b"old")
+    store.failures = 1
+    with pytest.raises(RunError):
+        Location.parse(store.uri("a.png")).write(b"new")
+    assert store.get("a.png") == b"old"
+
+
+def test_the_hosts_threads_are_left_alone(store):
+    threads = pa.io_thread_count()
+    Location.parse(store.uri("a.png")).write(b"pixels")
+    assert pa.io_thread_count() == threads
 
 
 def test_each_retry_is_logged(store, caplog):
@@ -132,19 +150,41 @@ def methods(store):
     return [method for method, _, _ in asked]
 
 
-def test_a_file_is_opened_once_for_all_its_ranges(store):
+def test_a_read_a_range_and_a_small_write_take_one_request_each(store):
+    file = Location.parse(store.uri("pack.tar"))
+    methods(store)
+    file.write(b"0123456789")
+    assert methods(store) == (["PUT"] if client_of(file).puts_whole else ANY)
+    assert [file.read(), file.read(size=10), file.read(2), file.read(1 << 30)][2:] == [b"01", b"0123456789"]
+    assert [file.read_range(8, 4, size=10), file.open(size=10).read(2)] == [b"89", b"01"]
+    assert methods(store) == ["GET"] * 6
+
+
+def test_without_botocore_a_file_is_opened_once_for_all_its_ranges(store):
     store.put("pack.tar", b"0123456789")
     file = Location.parse(store.uri("pack.tar"))
+    client_of(file).gets = None
     methods(store)
     assert [file.read_range(start, 4, size=10) for start in (0, 4, 8, 12)] == [b"0123", b"4567", b"89", b""]
     assert file.open(size=10).read(2) == b"01"
     assert methods(store) == ["HEAD", "GET", "GET", "GET", "GET"]
 
 
+def test_pyarrow_reads_where_botocore_cannot(store, monkeypatch):
+    store.put("a.png", b"pixels")
+    file = Location.parse(store.uri("a.png"))
+    client = client_of(file)
+    monkeypatch.setenv("AWS_PROFILE", "no-such-profile")
+    assert (file.read(), client.gets) == (b"pixels", None)
+
+
+@pytest.mark.parametrize("botocore", [False, True])
 @pytest.mark.parametrize("start", [0, 7])
-def test_a_range_of_an_object_that_shrank_while_open_is_never_made_up(store, start):
+def test_a_range_of_an_object_that_shrank_while_open_is_never_made_up(store, start, botocore):
     store.put("pack.tar", b"0123456789")
     file = Location.parse(store.uri("pack.tar"))
+    if not botocore:
+        client_of(file).gets = None
     assert file.read_range(0, 1, size=10) == b"0"
     store.put("pack.tar", b"abcde")
     with pytest.raises(RunError, match="had 10 bytes and now has 5"):
@@ -154,4 +194,5 @@ def test_a_range_of_an_object_that_shrank_while_open_is_never_made_up(store, sta
 def test_any_last_byte_is_read(store):
     store.put("bytes", bytes(range(256)))
     file = Location.parse(store.uri("bytes"))
-    assert all(file.read_range(mark - 1, 2) == bytes([mark - 1, mark]) for mark in remote._END_MARKS)
+    client_of(file).gets = None
+    assert all(file.read_range(mark - 1, 2) == bytes([mark - 1, mark]) for mark in END_MARKS)
