@@ -127,12 +127,23 @@ def _runs(pages: Sequence[_Page]) -> Iterator[list[_Page]]:
     yield run
 
 
-def iter_cells(stretch: Stretch, pages: Sequence[memoryview]) -> Iterator[pa.Scalar]:
-    """Each row's bytes, given those of the stretch's spans. Damage raises pa.ArrowException or OSError."""
+def iter_cells(stretch: Stretch, pages: list[memoryview]) -> Iterator[pa.Scalar]:
+    """Each row's bytes, given those of the stretch's spans, which are let go of.
+
+    Damage raises pa.ArrowException or OSError.
+    """
     footer = struct_bytes(_footer(stretch, sum(map(len, pages))))
     data = b"".join([MAGIC, *pages, footer, len(footer).to_bytes(4, "little"), MAGIC])
-    del pages
+    pages.clear()
     batch_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES * stretch.rows // max(1, stretch.expanded)))
+    try:
+        yield from _iter_column(data, batch_rows)
+    finally:
+        if stretch.expanded > _WHOLE_GROUP_BYTES:
+            pa.default_memory_pool().release_unused()  # or a large page's room stays taken while the next is read
+
+
+def _iter_column(data: bytes, batch_rows: int) -> Iterator[pa.Scalar]:
     file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False, page_checksum_verification=True)
     for batch in file.iter_batches(batch_rows, use_threads=False):
         cells = batch.column(0)

@@ -2,6 +2,7 @@
 
 import io
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -63,6 +64,10 @@ class _Request:
         near = self.whole.start <= span.start <= self.whole.stop + gap
         return near and span.stop - self.whole.start <= most and (file is self.file or file == self.file)
 
+    def cut(self, data: bytes) -> deque[memoryview]:
+        view, base = memoryview(data), self.whole.start
+        return deque(view[span.start - base : span.stop - base] for span in self.wanted)
+
 
 def _requests(spans: Iterable[tuple[SizedFile, Span]]) -> list[_Request]:
     requests: list[_Request] = []
@@ -81,9 +86,10 @@ def iter_spans(spans: Iterable[tuple[SizedFile, Span]]) -> Iterator[memoryview]:
     ahead = min(MOST_AHEAD, _BYTES_AHEAD // max([1, *(request.whole.length for request in requests)]))
     remote = ahead > 0 and any(request.file.location.remote for request in requests)
     answers = prefetch_map(lambda request: request.file.read(request.whole), requests, remote, ahead)
-    for request, data in zip(requests, answers, strict=True):
-        view, base = memoryview(data), request.whole.start
-        yield from (view[span.start - base : span.stop - base] for span in request.wanted)
+    for request in requests:
+        views = request.cut(next(answers))
+        while views:
+            yield views.popleft()  # and forgets it, so that the caller can free a large one
 
 
 class WindowFile(io.RawIOBase):

@@ -128,15 +128,18 @@ def _read(run: Run, items: Sequence[Item], findings: Array) -> dict[int, Unreada
     pending: Array = np.flatnonzero(~_still_hold(items, findings))
     pending = pending[reading_order([items[index] for index in pending])]
     unread = [items[index] for index in pending]
-    if any(item.expected and not known for item, known in zip(unread, findings["usable"][pending], strict=True)):
+    doubted = findings[pending]
+    if any(item.expected and not known for item, known in zip(unread, doubted["usable"], strict=True)):
         run.runner.start()  # new images mean work for it
     light, errors = is_light(unread, _LIGHT_FILES, _LIGHT_BYTES), {}
     with run.task_stage("Read images", "files", len(items), len(items) - len(pending), light) as stage:
-        chunks = [pending[places] for places in stage.chunks(range(len(pending)), _TASK_FILES, _LEAST_TASK_FILES)]
-        tasks = [_Task([items[index] for index in chunk], findings[chunk]) for chunk in chunks]
-        for chunk, (found, failed) in zip(chunks, stage.map(_examine, tasks), strict=True):
-            findings[chunk] = found
-            errors.update({int(chunk[place]): error for place, error in failed.items()})
+        parts = [
+            slice(part[0], part[-1] + 1) for part in stage.chunks(range(len(unread)), _TASK_FILES, _LEAST_TASK_FILES)
+        ]
+        tasks = [_Task(unread[part], doubted[part]) for part in parts]
+        for part, (found, failed) in zip(parts, stage.map(_examine, tasks), strict=True):
+            findings[pending[part]] = found
+            errors.update({int(pending[part][place]): error for place, error in failed.items()})
     return errors
 
 

@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 1 << 30
 HEAD_BYTES = 512
 """Enough of a file's start to tell its format."""
 
+_SMALL_FILE_BYTES = 1 << 20
 _SECOND_NS = 10**9
 _FINE_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2 * _SECOND_NS
@@ -86,7 +87,9 @@ class FileReader(Reader):
             size = self.file.stat().size
             if size < 0:  # which includes a pipe, where reading would wait for ever
                 raise FileNotFoundError
-        if not self.expected and not starts_like_image(self.file.read(HEAD_BYTES, size)):
+        # In a store, a second request costs more than the rest of a small file.
+        at_once = self.file.remote and size is not None and size <= _SMALL_FILE_BYTES
+        if not (self.expected or at_once or starts_like_image(self.file.read(HEAD_BYTES, size))):
             raise NotAnImageError("not an image")
         if size is not None and size > MAX_FILE_BYTES:
             raise too_large()
@@ -94,6 +97,8 @@ class FileReader(Reader):
         data = self.file.read(MAX_FILE_BYTES + 1 if size is None else None, size)
         if len(data) > MAX_FILE_BYTES:
             raise too_large()
+        if not (self.expected or starts_like_image(data)):
+            raise NotAnImageError("not an image")
         return data
 
     def stamp(self) -> str | None:

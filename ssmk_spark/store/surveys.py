@@ -1,14 +1,16 @@
 """What earlier runs found in each file, so that only changed files are read again."""
 
 import hashlib
-from collections.abc import Mapping
+import io
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.core.words import Array
+from ssmk_spark.files.arrow import binary_array, text_array
 from ssmk_spark.store.layout import Store
-from ssmk_spark.store.sealed import parse, read_arrays, read_sealed, write_arrays
 from ssmk_spark.store.versions import ALGORITHMS
 
 FINDING = np.dtype([("address", "S16"), ("stamp", "S8"), ("usable", "?"), ("digest", "V16"), ("deep", "?")])
@@ -17,7 +19,6 @@ FINDING = np.dtype([("address", "S16"), ("stamp", "S8"), ("usable", "?"), ("dige
 The address and the stamp are kept as their `mark_of`. An array of these takes a tenth of the memory of objects.
 """
 
-_FINDINGS = "findings"
 _FINDINGS_A_ROW = 1 << 15
 """Parquet holds several copies of the row that it is writing."""
 
@@ -27,28 +28,50 @@ def mark_of(text: str | None, field: str) -> bytes:
     return hashlib.blake2s(text.encode(), digest_size=FINDING[field].itemsize - 1).digest() + b"." if text else b""
 
 
-def _load(store: Store) -> dict[str, Array]:
-    """Nothing if the file is damaged, or another release's."""
+def _iter_rows(store: Store, column: str) -> Iterator[tuple[str, bytes]]:
+    """The key and the bytes of each row that has any in this column."""
+    data = store.survey.read()
+    file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False, page_checksum_verification=True)
+    if file.schema_arrow.equals(_schema(), check_metadata=True):
+        for batch in file.iter_batches(1, columns=["key", column], use_threads=False):
+            if batch[column][0].is_valid:
+                yield batch["key"][0].as_py(), batch[column][0].as_py()
+
+
+def _load(store: Store, column: str) -> dict[str, bytes]:
+    """Nothing if the file is missing, damaged or another release's."""
     try:
-        _, facts = parse(read_sealed(store.survey), [])
-        return read_arrays(store.survey)[0] if facts.get("findings") == ALGORITHMS["survey"] else {}
-    except DamagedFileError:
+        return dict(_iter_rows(store, column))
+    except (OSError, pa.ArrowException, UnicodeDecodeError):
         return {}
+
+
+def _schema() -> pa.Schema:
+    kinds = {"key": pa.string(), "findings": pa.large_binary(), "index": pa.large_binary()}
+    return pa.schema(kinds, {"algorithm": str(ALGORITHMS["survey"])})
 
 
 def load_findings(store: Store) -> Array:
     """(images,) of FINDING, sorted by address."""
-    rows = [data for key, data in _load(store).items() if key.startswith(_FINDINGS)]
-    return np.concatenate([np.zeros(0, np.uint8), *rows]).view(FINDING)
+    return np.frombuffer(b"".join(_load(store, "findings").values()), FINDING)
 
 
 def load_pack_indexes(store: Store) -> dict[str, bytes]:
     """By the key of each pack."""
-    return {key: data.tobytes() for key, data in _load(store).items() if not key.startswith(_FINDINGS)}
+    return _load(store, "index")
 
 
 def save_findings(store: Store, findings: Array, pack_indexes: Mapping[str, bytes]) -> None:
-    arrays = {key: np.frombuffer(data, np.uint8) for key, data in pack_indexes.items()}
-    for start in range(0, len(findings), _FINDINGS_A_ROW):
-        arrays[f"{_FINDINGS} {start}"] = findings[start : start + _FINDINGS_A_ROW].view(np.uint8)
-    write_arrays(store.survey, arrays, {"findings": ALGORITHMS["survey"]})
+    """Sealing would hold five copies of it, so this file relies on Parquet's own checksums."""
+    sink, options = io.BytesIO(), {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    with pq.ParquetWriter(sink, _schema(), write_page_checksum=True, **options) as writer:
+
+        def write_row(key: str, some: bytes | None, index: bytes | None) -> None:
+            cells = [text_array([key]), binary_array([some]), binary_array([index])]
+            writer.write_table(pa.Table.from_arrays(cells, schema=writer.schema))
+
+        for start in range(0, len(findings), _FINDINGS_A_ROW):
+            write_row(str(start), findings[start : start + _FINDINGS_A_ROW].tobytes(), None)
+        for key, index in pack_indexes.items():
+            write_row(key, None, index)
+    store.survey.write(sink.getvalue())

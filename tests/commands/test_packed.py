@@ -21,10 +21,13 @@ from ssmk_spark.pipeline import importing
 from ssmk_spark.pipeline.inputs import open_input
 from ssmk_spark.pipeline.run import open_run
 from ssmk_spark.pipeline.runner import ThreadRunner
+from ssmk_spark.report.pictures import content_of
 from ssmk_spark.sources.division import divide_rows
 from ssmk_spark.sources.packs import listing
+from ssmk_spark.store.layout import Store
 from ssmk_spark.store.manifests import GramManifest
 from ssmk_spark.store.output import Results
+from ssmk_spark.store.surveys import FINDING, load_findings, load_pack_indexes, save_findings
 from tests.helpers import SMALL, read_csv, sets, ssmk
 from tests.sources.packing import (
     PACKINGS,
@@ -121,6 +124,21 @@ class Recording(ThreadRunner):
         return super().map_partitions(pickle.loads(pickle.dumps(work)), list(map(pickle.loads, sent)), finished)
 
 
+@pytest.mark.parametrize("earlier", [b"", b"PAR1 cut short", "another table", "one byte changed"])
+def test_a_survey_that_cannot_be_trusted_is_empty(earlier, tmp_path):
+    store = Store(Location.parse(tmp_path))
+    findings = np.frombuffer(bytes(range(FINDING.itemsize)) * 9, FINDING)
+    save_findings(store, findings, {"key": b"index"})
+    assert (load_findings(store).tobytes(), load_pack_indexes(store)) == (findings.tobytes(), {"key": b"index"})
+    if earlier == "another table":
+        write_table(tmp_path / "store" / "survey.parquet", {"source": ["a"], "stamp": ["1"]})
+    elif earlier == "one byte changed":
+        store.survey.write(store.survey.read().replace(bytes(range(9)), bytes(9), 1))
+    else:
+        store.survey.write(earlier)
+    assert not len(load_findings(store))
+
+
 def test_only_a_heavy_listing_takes_tasks(images, tmp_path, monkeypatch):
     packed, runner = as_webdataset(tmp_path, files_of(images)), Recording()
     light = open_input(packed, InputSettings(), runner=runner).images
@@ -202,7 +220,13 @@ def _tiny_images(count):
 
 @pytest.mark.slow
 def test_a_store_gets_under_one_request_for_50_images(s3, tmp_path):  # noqa: F811
-    uri = s3.put_folder("packed", as_hugging_face(tmp_path / "packed", _tiny_images(2400)))
+    files = _tiny_images(2400)
+    uri = s3.put_folder("packed", as_hugging_face(tmp_path / "packed", files))
     s3.requests.clear()
     ssmk("train", uri, "--out", tmp_path / "model", *SMALL, *sets({"svm.landmarks": 20, "svm.c": 1}))
     assert len(s3.requests) < 2400 / 50
+    image = load_model(tmp_path / "model").training.items[0]
+    assert content_of(image) == files[image.id]
+    for key in s3.keys("packed"):
+        s3.client.delete_object(Bucket="bucket", Key=key)
+    assert content_of(image) is None

@@ -130,7 +130,7 @@ def test_hugging_face_tables(tmp_path):
 
     write("train-00000-of-00001-1f2e3d.parquet", ["1.jpg", "1.jpg", None], [0, 1, -1])
     write("validation-00000-of-00001-aa.parquet", ["2.jpg"], [1])
-    write("test-00000-of-00001.parquet", ["3.jpg"], [-1])
+    write("test-00000-3fa2.snappy.parquet", ["3.jpg"], [-1])
     touch(tmp_path, "README.md", ".gitattributes", "dataset_infos.json")
     train = "train-00000-of-00001-1f2e3d.parquet"
     assert rows(tmp_path) == [
@@ -165,6 +165,9 @@ def test_what_lies_beside_packs(tmp_path, caplog):
     write_table(tmp_path / "t" / "2.parquet", {"note": ["x"]})
     with pytest.raises(InputError, match=r"2\.parquet has the columns note"):
         opened(tmp_path / "t")
+    write_tar(tmp_path / "w" / "0.tar", noise(4))
+    write_table(tmp_path / "w" / "captions.parquet", {"path": ["cat/0.png"]})
+    assert len(listed(tmp_path / "w")) == 4
     write_zip(tmp_path / "z" / "copy.zip", noise(4))
     (tmp_path / "z" / "scan").write_bytes(b"GIF89a")
     assert listed(tmp_path / "z") == [("copy.zip", None), ("scan", None)]

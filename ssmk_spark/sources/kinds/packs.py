@@ -13,7 +13,7 @@ from ssmk_spark.files.location import Entry
 from ssmk_spark.files.tables import printable
 from ssmk_spark.sources.base import ImageSource, Item
 from ssmk_spark.sources.candidate import Candidate, named_as_image
-from ssmk_spark.sources.packs.formats import TABLE, archive_format, named_as_archive, stem_of
+from ssmk_spark.sources.packs.formats import TABLE, archive_format, named_as_archive
 from ssmk_spark.sources.packs.listing import Shelved, read_indexes
 from ssmk_spark.sources.packs.members import Index, Member, Pack
 from ssmk_spark.sources.packs.naming import Indexed, iter_items
@@ -22,6 +22,7 @@ from ssmk_spark.sources.readers import HEAD_BYTES, stamp_of
 from ssmk_spark.sources.selection import Selection
 
 _FILES_TO_TRY = 8
+_ARCHIVES_OVER_TABLES = 3
 _KNOWN = re.compile(r"(\.(md|txt|jsonl?|csv|ya?ml|parquet|idx|py)|(^|/)(_SUCCESS|README|LICENSE))$")
 """Files that lie beside shards, and are no images."""
 
@@ -76,11 +77,14 @@ def _packs_in(candidate: Candidate) -> list[Shelved]:
     if any(named_as_image(entry.name) for entry in entries):
         _warn_of_unread_packs(candidate)
         return []
-    # img2dataset puts a table of captions beside each tar.
-    stems = {stem_of(entry.name) for entry in archives}
-    if not archives or any(parquet.named_as_part(one.name) and stem_of(one.name) not in stems for one in entries):
-        parts = candidate.parquet_entries if _holds_images(candidate) else []
-        return [_shelved(candidate, entry, TABLE) for entry in parts]
+    # A table of captions may lie beside the tars, and a zipped copy beside a table.
+    table_bytes = sum(entry.size for entry in entries if parquet.named_as_part(entry.name))
+    if not archives or sum(entry.size for entry in archives) < _ARCHIVES_OVER_TABLES * table_bytes:
+        return (
+            [_shelved(candidate, entry, TABLE) for entry in candidate.parquet_entries]
+            if _holds_images(candidate)
+            else []
+        )
     unknown = [entry for entry in entries if entry.size > 0 and not _KNOWN.search(entry.name)]
     unknown = [entry for entry in unknown if not named_as_archive(entry.name)][:_FILES_TO_TRY]
     if any(starts_like_image((folder / entry.name).read(HEAD_BYTES, entry.size)) for entry in unknown):

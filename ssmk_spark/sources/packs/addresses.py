@@ -15,9 +15,11 @@ _PLACED = re.compile(rf"(?P<name>.*)@(?P<place>({'|'.join(FORMATS)})(:-?\d+)+)",
 def reader_at(address: str) -> Reader | None:
     """The reader of the file or the packed image that has this `address`. Any other kind cannot be read back."""
     try:
-        return _member_at(address) or FileReader(file_at(address))
+        member, file = _member_at(address), file_at(address)
     except InputError:
         return None
+    # The name of a member whose pack is gone would become part of a URI's options.
+    return member or (None if "#" in file.options else FileReader(file))
 
 
 def name_and_place(text: str) -> tuple[str, str]:

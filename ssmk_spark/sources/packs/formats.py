@@ -1,5 +1,6 @@
 """Telling the formats of packs apart."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -43,8 +44,8 @@ def named_as_archive(name: str) -> bool:
 
 
 def stem_of(name: str) -> str:
-    """A pack's file name without its suffixes."""
-    return _ARCHIVE_SUFFIX.sub("", name) if named_as_archive(name) else name.partition(".")[0]
+    """A pack's file name without its suffix."""
+    return _ARCHIVE_SUFFIX.sub("", name) if named_as_archive(name) else posixpath.splitext(name)[0]
 
 
 def archive_format(file: Location, head: bytes = b"") -> str | None:

@@ -28,7 +28,8 @@ from ssmk_spark.sources.split_column import other_split_column
 from ssmk_spark.sources.split_names import parse_split_name, split_folders
 
 _ABSOLUTE = re.compile(r"/|[a-zA-Z][a-zA-Z0-9+.-]*:/")
-_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+.*)?$")
+_SHARD_NUMBER = re.compile(r"[-_.]\d{5}\b.*$|[-_.]?\d+(-of-\d+.*)?$")
+"""With whatever follows it, such as a hash."""
 _WORDNET_ID = re.compile(r"n\d{8}")
 """ImageNet's name for a class, and for the tar that holds it."""
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{0,7}$")

@@ -19,7 +19,7 @@ from ssmk_spark.sources.columns import columns_of, places_of
 from ssmk_spark.sources.packs.members import Found, Index, Member, Pack
 from ssmk_spark.sources.split_column import holds_text
 
-MAX_STRETCH_BYTES = 256 * MEGABYTE
+MAX_STRETCH_BYTES = 220 * MEGABYTE
 """Decoding holds a page about three times over, and a task has 1 GB."""
 
 _BYTES_NAMES = ("content", "bytes")
@@ -71,7 +71,7 @@ class RowMember(Member):
         if not data:
             reason = (
                 f"in Parquet pages that expand past the limit of {MAX_STRETCH_BYTES:,} bytes; "
-                "write the table with smaller row groups"
+                "write the table with smaller row groups, such as row_group_size=50"
             )
         with suppress(pa.ArrowException, OSError):
             for row, cell in enumerate(iter_cells(stretch, data) if data else (), stretch.first_row):
