@@ -26,7 +26,7 @@ from ssmk_spark.cli.synthetic import demo_images
 
 HOST = "127.0.0.1"
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
-DRIVER_ONLY = ("sklearn", "scikit_learn", "matplotlib", "jinja2", "joblib", "click")
+DRIVER_ONLY = ("pandas", "grpc", "sklearn", "scikit_learn", "matplotlib", "jinja2", "joblib", "click")
 SPARK_HOME = Path(pyspark.__file__).parent
 _SERVER = "org.apache.spark.sql.connect.service.SparkConnectServer"
 

@@ -45,7 +45,7 @@ def _package_zip() -> bytes:
     if not shipping.PACKAGE.is_dir():
         return shipping.PACKAGE.parent.read_bytes()  # we were imported from that zip
     archive = io.BytesIO()
-    shipping.write_zip(archive)
+    shipping.write_zip(archive, bytecode=True)
     return archive.getvalue()
 
 

@@ -3,25 +3,36 @@
 Executors import this module before anything is known about them, so it needs only the standard library.
 """
 
+import marshal
 import platform
 import struct
 import sys
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any, BinaryIO
 
 PACKAGE = Path(__file__).parent.parent
+_BYTECODE_HEADER = MAGIC_NUMBER + struct.pack("<I8x", 1)  # PEP 552: not to be checked against the source
 _NEEDED = ("numpy", "cv2", "PIL", "pyarrow", "pydantic", "scipy", "tenacity", "threadpoolctl", "tqdm")
 
 
-def write_zip(target: Path | BinaryIO) -> None:
-    """What `--py-files` takes: the code, the presets and the report's template."""
+def write_zip(target: Path | BinaryIO, bytecode: bool = False) -> None:
+    """What `--py-files` takes: the code, the presets and the report's template.
+
+    Python keeps no bytecode of a zip's modules, so without `bytecode` each new worker compiles them all.
+    """
     files = {file for pattern in ("**/*.py", "conf/*.toml", "report/*.html") for file in PACKAGE.glob(pattern)}
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in sorted(files):
             archive.write(file, file.relative_to(PACKAGE.parent))
+            if bytecode and file.suffix == ".py":
+                name = f"{file.relative_to(PACKAGE.parent).as_posix()}c"
+                code = SourceFileLoader(file.stem, str(file)).get_code(file.stem)
+                archive.writestr(zipfile.ZipInfo(name), _BYTECODE_HEADER + marshal.dumps(code), zipfile.ZIP_DEFLATED)
 
 
 def warm_up(_partition: Any) -> list[None]:

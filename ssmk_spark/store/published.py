@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssmk_spark.core.words import Array, ImageWords, WordGrid
-from ssmk_spark.files.arrow import arrow_of
+from ssmk_spark.files.arrow import arrow_of, text_array
 from ssmk_spark.files.location import Location
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.sealed import write_sealed
@@ -61,13 +61,13 @@ def grid_columns(images: Sequence[ImageWords], digests: Sequence[str], note: Wor
     sides = np.array([grid.words.shape if grid.places is None else (0, 0) for grid in grids], np.int32).reshape(-1, 2)
     lists = [_flat_lists(grid) for grid in grids]
     return {
-        "vocabulary": pa.array([note.words_key] * len(grids), pa.string()),
+        "vocabulary": text_array([note.words_key] * len(grids)),
         "channel": arrow_of(np.array([channel for image in images for channel in range(len(image))], np.int32)),
         "height": arrow_of(sides[:, 0]),
         "width": arrow_of(sides[:, 1]),
         **{name: _list_column([row[name] for row in lists], kind) for name, kind in _LIST_TYPES.items()},
-        "provenance": pa.array([note.provenance] * len(grids), pa.string()),
-        "vocabulary_saw": pa.array(seen, pa.bool_()),
+        "provenance": text_array([note.provenance] * len(grids)),
+        "vocabulary_saw": arrow_of(np.array(seen, bool)).cast(pa.bool_()),
     }
 
 
@@ -78,7 +78,7 @@ def part_name(part: Collection, note: WordsNote) -> str:
 
 def write_part(location: Location, part: Collection, note: WordsNote) -> None:
     rows = [item for item in part.items for _ in range(part.channels)]
-    columns = {name: pa.array([getattr(item, name) for item in rows], pa.string()) for name in _ITEM_COLUMNS}
+    columns = {name: text_array([getattr(item, name) for item in rows]) for name in _ITEM_COLUMNS}
     words = grid_columns(part.read(), [item.digest for item in part.items], note)
     columns |= {name: column for name, column in words.items() if column.null_count < len(column)}
     write_sealed(location, pa.table(columns), use_dictionary=True)

@@ -8,7 +8,7 @@ import pytest
 
 from scripts.local_cluster import local_cluster, python_with
 from ssmk_spark import load_model
-from tests.helpers import ssmk
+from tests.helpers import ROOT, ssmk
 from tests.spark.processes import descendants, finish, python_workers, start, wait_for_line, wait_until
 
 pytestmark = pytest.mark.spark
@@ -68,3 +68,31 @@ def test_executors_are_checked_at_the_start(cluster, job, tmp_path):
         cluster.command("train", *job[0], "--out", "/proc/self/cwd/out"), env=cluster.environment, cwd=tmp_path
     )
     assert "cannot see /proc/self/cwd/out" in finish(unshared, status=2)
+
+
+CALLERS_JOB = """
+from pyspark.sql import SparkSession
+from ssmk_spark import InputError, predict_frame
+from ssmk_spark.ml import SSMKClassifier
+from tests.helpers import SMALL_SETTINGS
+
+images, work = sys.argv[1:]
+files = SparkSession.builder.getOrCreate().read.format("binaryFile").load(f"{images}/*")
+frame = files.selectExpr("path", "content", "element_at(split(path, '/'), -2) AS label")
+classifier = SSMKClassifier(preset="ssmk-paper", settings=SMALL_SETTINGS)
+try:
+    classifier.fit(frame)
+except InputError as error:
+    print(error)
+model = classifier.setParams(workDir=work).fit(frame).model
+print(model.key, predict_frame(frame, model).where("prediction = label").count(), "right")
+"""
+
+
+def test_a_callers_session_fits_and_predicts_on_executors_that_lack_the_project(cluster, images, model, tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(f"import sys; sys.path.insert(0, {str(ROOT)!r}){CALLERS_JOB}")
+    *submit_line, _ = cluster.command("train", spark=["--conf", "spark.cores.max=1"])
+    said = finish(start([*submit_line, script, images, tmp_path / "work"], env=cluster.environment, cwd=tmp_path))
+    assert "Fitting on a cluster needs a work folder" in said
+    assert f"{load_model(model).key} 36 right" in said

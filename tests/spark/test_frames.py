@@ -7,8 +7,17 @@ import pytest
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql.functions import array, lit
 
-from ssmk_spark import InputError, gram_frame, load_gram, load_grids, load_model, predict_frame, word_grids_frame
-from tests.helpers import random_grids, ssmk, write_grids
+from ssmk_spark import (
+    InputError,
+    gram_frame,
+    load_gram,
+    load_grids,
+    load_model,
+    predict_frame,
+    similar_frame,
+    word_grids_frame,
+)
+from tests.helpers import random_grids, read_csv, ssmk, write_grids
 
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -93,7 +102,7 @@ if pyspark.__version__ >= "4":
     ]
 
 
-@pytest.mark.parametrize("function", [predict_frame, word_grids_frame])
+@pytest.mark.parametrize("function", [predict_frame, similar_frame, word_grids_frame])
 def test_other_columns_stay_exactly_as_they_were(spark, model, unseen, function):
     path = f"if(id = 1, NULL, '{unseen}/discs/00.png') AS path"
     settings = {"spark.sql.session.timeZone": "Europe/Berlin", "spark.sql.execution.arrow.maxRecordsPerBatch": "2"}
@@ -152,3 +161,16 @@ def test_a_stored_matrix_as_rows(spark, grids, tmp_path):
         frame = gram_frame(spark, tmp_path / name, threshold)
         assert frame.dtypes == [("row_id", "string"), ("column_id", "string"), ("value", kind)]
         assert sorted(map(tuple, frame.collect())) == [cell for cell in cells if cell[2] >= (threshold or 0)]
+
+
+def test_neighbours_equal_the_commands(spark, model, grids, images, tmp_path):
+    ssmk("similar", model, images / "discs", "--top", "3", "--out", tmp_path / "near.csv")
+    expected = [(row["path"], int(row["rank"]), row["match"], row["label"]) for row in read_csv(tmp_path / "near.csv")]
+    assert all(match != f"discs/{name}" for name, _, match, _ in expected)
+    files = spark.read.format("binaryFile").load(str(images / "discs")).selectExpr("path", "content", "'own' AS label")
+    frame = files.union(spark.sql("SELECT '~', CAST('junk' AS binary), NULL")).coalesce(1)
+    for gallery in (model, grids, load_model(model)):
+        *rows, junk = similar_frame(frame, gallery, top=3).orderBy("path", "rank").collect()
+        assert [(row.path[-6:], row.rank, row.match, row.match_label) for row in rows] == expected
+        assert junk.match is None
+        assert junk.error.startswith("not an image")

@@ -1,10 +1,13 @@
 """What is decided without a JVM."""
 
+import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 
+from ssmk_spark import load_model
 from ssmk_spark.cli import main
 from ssmk_spark.core.threads import local_cores
+from ssmk_spark.spark import describing
 from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import task_slots
 
@@ -40,3 +43,15 @@ def test_under_spark_submit_spark_starts_before_the_input_is_opened(command, tmp
     inputs = [str(tmp_path / "absent")] * (2 if command in ("predict", "similar", "score") else 1)
     result = CliRunner().invoke(main, [command, *inputs, "--out", str(tmp_path / "out.csv")])
     assert (result.exit_code, calls) == (2, ["start", "close"])
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 30])
+def test_pieces_do_not_follow_arrows_batches(model, images, batch_rows, monkeypatch):
+    monkeypatch.setattr(describing, "_PIECE_BYTES", 1_000_000)
+    content = [None if row % 4 else (images / "discs" / "00.png").read_bytes() for row in range(30)]
+    heavy, absent = [bytes([row]) * 100_000 for row in range(30)], pa.nulls(30, pa.string())
+    batches = pa.table([content, absent, absent, heavy], list("abcd")).to_batches(batch_rows)
+    pieces = list(describing.iter_pieces(load_model(model).predictor.vocabulary, batches, copies=2))
+    assert [len(piece.images) for piece in pieces] == [5] * 6
+    assert [cell for piece in pieces for cell in piece.kept[0].to_pylist()] == heavy
+    assert [image.error for piece in pieces for image in piece.images] == [None if c else "no image" for c in content]
