@@ -41,9 +41,12 @@ def inspect_files(
 def check_files(
     run: Run, what: str, inspect: Callable[[Location], str], listing: Listing, names: Sequence[str]
 ) -> dict[str, str]:
-    """The named files that are whole, with what `inspect` says of each. It reads a file only once, or if it changed."""
-    unchecked = {listing.folder / name: name for name in names if name not in listing.checked}
+    """The named files that are whole, with the note that `inspect` makes of each.
+
+    It reads only those that have no note yet, or have changed.
+    """
+    unchecked = {listing.folder / name: name for name in names if not listing.checked.get(name)}
     found = {unchecked[file]: note for file, note in inspect_files(run, what, inspect, list(unchecked)).items()}
     if unchecked:
-        listing.record(found)
-    return {name: listing.checked[name] for name in names if name in listing.checked} | found
+        listing.record(list(unchecked.values()), found)
+    return {name: note for name in names if (note := listing.checked.get(name))} | found

@@ -26,7 +26,7 @@ def _write_parts(note: WordsNote, parts: Iterable[tuple[Location, Collection]]) 
 
 def _check_part(location: Location) -> str:
     read_sealed(location)
-    return ""
+    return "whole"
 
 
 def publish(run: Run, collection: Collection, note: WordsNote) -> None:

@@ -5,6 +5,7 @@ again when its stamp changes. Another store's blocks are only listed, since they
 checks them and makes a damaged one again.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,7 +22,6 @@ from ssmk_spark.store.checked import Listing
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Store, is_draft
 from ssmk_spark.store.ledger import Ledger
-from ssmk_spark.store.sealed import intact
 from ssmk_spark.store.shards import Shard
 from ssmk_spark.store.spans import Span, among
 from ssmk_spark.store.versions import stage_key
@@ -57,7 +57,7 @@ class StoredBlocks:
 
     def has_all(self, row: Shard, columns: Collection) -> bool:
         wanted = among(self.span.columns, (shard.own_key for shard in columns.shards))
-        return bool(self.whole[self.span.rows.index(row.own_key), wanted].all())
+        return bool(self.whole[bisect_left(self.span.rows, row.own_key), wanted].all())
 
 
 @dataclass(frozen=True)
@@ -81,24 +81,15 @@ class _Search:
         listing = Listing(store.block_folder(kernel, shard))
         partner_in = {Store.block_name(kernel, shard, other): other for other in self.span.partners(shard)}
         if self.flat:
-            files = [store.flat_block(kernel, shard, other) for other in partner_in.values()]
+            files = [store.blocks / name for name in partner_in if name not in listing.stamps]
             for entry in prefetch_map(lambda file: file.stat(), files, store.location.remote):
                 partner_in[f"../{entry.name}"] = partner_in[entry.name]
                 listing.include(f"../{entry.name}", entry)
-        names = [name for name in partner_in if name in listing.stamps]
-        return {partner_in[name] for name in (_whole(listing, names) if self.own else names)}
-
-
-def _whole(listing: Listing, names: Sequence[str]) -> list[str]:
-    folder = listing.folder
-    for draft in filter(is_draft, listing.stamps):
-        (folder / draft).delete()
-    unchecked = [name for name in names if name not in listing.checked]
-    verdicts = prefetch_map(intact, (folder / name for name in unchecked), folder.remote)
-    passed = {name: "" for name, verdict in zip(unchecked, verdicts, strict=True) if verdict}
-    if unchecked:
-        listing.record(passed)
-    return [name for name in names if name in listing.checked or name in passed]
+        if not self.own:
+            return {partner for name, partner in partner_in.items() if name in listing.stamps}
+        for draft in filter(is_draft, listing.stamps):
+            (listing.folder / draft).delete()
+        return {partner_in[name] for name in listing.whole_among(list(partner_in))}
 
 
 def _search_folders(search: _Search, shards: Sequence[str]) -> list[tuple[Array, Array]]:

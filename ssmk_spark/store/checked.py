@@ -5,7 +5,7 @@ found by whoever reads the file: `read_sealed` then deletes this record, and the
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -14,11 +14,13 @@ import pyarrow as pa
 from ssmk_spark.core.errors import DamagedFileError
 from ssmk_spark.files.arrow import text_array
 from ssmk_spark.files.location import Entry, Location
+from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.sources.readers import stamp_of
 from ssmk_spark.store.layout import CHECKED
-from ssmk_spark.store.sealed import parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import intact, parse, read_sealed, write_sealed
 
 _COLUMNS = ("name", "stamp", "note")
+_ROWS_AT_ONCE = 16  # a note may be long, and a page is held in memory several times
 
 
 class Listing:
@@ -46,10 +48,20 @@ class Listing:
                 return {name: note for name, stamp, note in rows if self.stamps.get(name) == stamp}
         return {}
 
-    def record(self, whole: Mapping[str, str]) -> None:
-        """Add these files, each with a note, to those that are checked."""
-        notes = self.checked | {name: note for name, note in whole.items() if self.stamps[name]}
+    def whole_among(self, names: Sequence[str]) -> set[str]:
+        """Those of these files that are there and whole. Any that are not checked yet are hashed here."""
+        unchecked = [name for name in names if name in self.stamps and name not in self.checked]
+        verdicts = prefetch_map(intact, (self.folder / name for name in unchecked), self.folder.remote)
+        passed = {name: "" for name, verdict in zip(unchecked, verdicts, strict=True) if verdict}
+        if unchecked:
+            self.record(unchecked, passed)
+        return {name for name in names if name in self.checked or name in passed}
+
+    def record(self, examined: Sequence[str], whole: Mapping[str, str]) -> None:
+        """Store which of the examined files were whole, each with a note."""
+        notes = {name: self.checked[name] for name in sorted(self.checked.keys() - examined)}
+        notes |= {name: note for name, note in whole.items() if self.stamps[name]}
         if notes:
             stamps = [self.stamps[name] for name in notes]
             columns = [text_array(list(notes)), text_array(stamps), text_array(list(notes.values()))]
-            write_sealed(self.folder / CHECKED, pa.table(columns, _COLUMNS))
+            write_sealed(self.folder / CHECKED, pa.table(columns, _COLUMNS), write_batch_size=_ROWS_AT_ONCE)

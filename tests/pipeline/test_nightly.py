@@ -4,6 +4,7 @@ import math
 import pickle
 import shutil
 from collections import Counter
+from urllib.parse import parse_qs
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.folder import Folder
 from ssmk_spark.store.manifests import GridsManifest
 from tests.helpers import SMALL, random_grids, read_json, sets, ssmk, stages, write_grids, write_images
+from tests.stores import s3  # noqa: F401
 
 SHARDED = sets({"resources.shard_images": 8})
 RAW = sets({"resources.shard_images": 8, "kernel.normalize": "false"})
@@ -237,3 +239,39 @@ def test_a_task_reads_any_rows_and_columns_in_any_order(images, tmp_path, seed):
         blocks = compute_blocks(run, rows, columns)
         matrix = pickle.loads(pickle.dumps(blocks.for_task(rows, columns))).matrix(rows, columns, np.float32)
         assert np.array_equal(matrix, blocks.kernel.matrix(rows.read(), columns.read()))
+
+
+@pytest.mark.slow
+def test_landmarks_stay_in_few_shards_and_keep_their_blocks(tmp_path):
+    grids, out = random_grids(np.random.default_rng(0), 620, 50, largest=3), tmp_path / "model"
+    options = sets({"resources.driver_memory_mb": 1, "svm.landmarks": 40, "svm.c": 1, "resources.grace_hours": 0})
+    merges = 0
+    for count in range(400, 621, 20):
+        source = write_grids(tmp_path / "g.parquet", grids[:count], label=["a", "b"] * (count // 2))
+        ssmk("train", source, "--out", out, *options)
+        references = load_model(out).predictor.references
+        assert len(references.shards) <= 5
+        merges += len(stages(out, "Merge Gram blocks"))
+        if count > 400:
+            assert pairs_computed(out) < 0.25 * count * len(references)
+    assert merges
+    ssmk("train", source, "--out", tmp_path / "fresh", *options)
+    assert load_model(out).key == load_model(tmp_path / "fresh").key
+
+
+@pytest.mark.slow
+def test_a_bucket_is_merged_and_tidied_without_listing_all_its_blocks(s3, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("ssmk_spark.store.layout._FEW_BLOCKS", 0)
+    grids, out = random_grids(np.random.default_rng(0), 6, 50), s3.uri("gram")
+    ssmk(
+        "gram", write_grids(tmp_path / "g.parquet", grids[:5]), "--out", out, *RAW, "--set", "resources.shard_images=1"
+    )
+    s3.requests.clear()
+    ssmk("gram", write_grids(tmp_path / "g.parquet", grids), "--out", out, *RAW, *AT_ONCE)
+    queries = [parse_qs(query) for _, _, query in s3.requests]
+    recursive = {query["prefix"][0] for query in queries if "prefix" in query and "delimiter" not in query}
+    assert "gram/store/shards/" in recursive
+    assert not recursive & {"gram/", "gram/store/", "gram/store/blocks/"}
+    assert pairs_computed(out) == 6
+    assert np.array_equal(load_gram(out).matrix, ssmk_kernel(grids))
+    assert sum(key.endswith(".parquet") for key in s3.keys("gram/store/blocks")) == 3
