@@ -1,5 +1,6 @@
 """`ssmk plan`."""
 
+import time
 from dataclasses import asdict
 
 import click
@@ -21,8 +22,9 @@ def plan(images: str, preset: str | None, assignments: tuple[str, ...]) -> Summa
 
     tune_own_process()
     choices = Choices(preset, parse_changes(assignments))
+    started = time.monotonic()
     source = open_input(images, choices.input, "images", labelled=False)
-    costs = estimate(source.settings(choices), source.images or [])
+    costs = estimate(source.settings(choices), source.images or [], time.monotonic() - started)
     method = f"{costs.landmarks:,} landmarks" if costs.landmarks else "the exact matrix"
     lines = [
         f"Estimates for {costs.images:,} images ({costs.pairs:,} pairs), "

@@ -25,6 +25,8 @@ from ssmk_spark.store.layout import Store
 from ssmk_spark.store.shards import Series, Shard, ShardWriter
 
 _ANY_KEY = "0" * 20
+_MOST_SECONDS = 12  # of all timed steps together
+_LEAST_TIME_SHARE = 0.4
 _FEW_IMAGES = 16
 _STORED_POINTS = 2_000_000  # of all channels: enough to see how well they compress
 
@@ -91,18 +93,20 @@ def project(settings: Settings, rates: Rates, images: int, classes: int, sampled
     )
 
 
-def estimate(settings: Settings, items: Sequence[Item]) -> Estimate:
+def estimate(settings: Settings, items: Sequence[Item], listing_seconds: float = 0) -> Estimate:
+    """The longer it took to list the images, the less time goes into timing them."""
+    time_share = max(_LEAST_TIME_SHARE, 1 - listing_seconds / _MOST_SECONDS)
     kernel = kernel_of(settings)
     import_module("sklearn.cluster")  # brings a BLAS of its own, which must be loaded to be limited
     with tempfile.TemporaryDirectory(prefix="ssmk-") as folder, one_thread():
-        pilot, store = run_pilot(settings, items), Store(Location.parse(folder))
+        pilot, store = run_pilot(settings, items, time_share), Store(Location.parse(folder))
         count = max(1, round(len(items) * pilot.readable))
         writing_seconds, stored = timed(lambda: _stored(store, items, pilot.images))
         part = store.location / "part.parquet"
         published.write_part(part, stored, published.WordsNote(_ANY_KEY, "", frozenset()))
         mean_points = pilot.scale * np.mean([max(grid.words.size for grid in image) for image in pilot.images])
         bands = max(1, kernel.band_load(count, int(count * mean_points)))
-        pairs = time_pairs(kernel, pilot.images, pilot.scale, max(1, int(count / bands)))
+        pairs = time_pairs(kernel, pilot.images, pilot.scale, max(1, int(count / bands)), time_share)
         an_image = pilot.scale * _points(pilot.images) / len(pilot.images) / _points(pilot.images[: len(stored)])
         rates = Rates(
             image_seconds=pilot.image_seconds + an_image * writing_seconds,

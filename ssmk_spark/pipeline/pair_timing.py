@@ -32,11 +32,13 @@ class PairTiming:
     cropped: bool
 
 
-def time_pairs(kernel: Kernel, sample: Sequence[ImageWords], scale: float, band_images: int) -> PairTiming:
-    """For bands of so many images, which are `scale` times as large as the sample's."""
+def time_pairs(
+    kernel: Kernel, sample: Sequence[ImageWords], scale: float, band_images: int, time_share: float
+) -> PairTiming:
+    """For bands of so many images, which are `scale` times as large as the sample's, in a share of the usual time."""
     from scipy.optimize import nnls
 
-    end = time.monotonic() + _TIMING_SECONDS
+    end = time.monotonic() + time_share * _TIMING_SECONDS
     images, last_seconds, values = _affordable(kernel, sample, end)
     sides, seconds, waited = [_FEWEST_IMAGES], [last_seconds], last_seconds
     # Twice the images take up to four times as long.
@@ -77,7 +79,6 @@ def _affordable(kernel: Kernel, sample: Sequence[ImageWords], end: float) -> tup
         images = sample if points >= largest else [tuple(_cropped(grid, points) for grid in image) for image in sample]
         seconds, values = timed(partial(kernel.matrix, _stand_ins(images, _FEWEST_IMAGES)))
         fixed = seconds if fixed is None else min(fixed, seconds)
-        # Half of the time that is left is kept for larger blocks.
         if images is sample or seconds - fixed > _SMALLEST_BLOCK_SECONDS or time.monotonic() + 4 * seconds > end:
             return images, seconds, values
         points *= 4

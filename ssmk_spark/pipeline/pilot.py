@@ -94,17 +94,19 @@ def _within(seconds: float, items: Iterable[T]) -> Iterator[T]:
             return
 
 
-def run_pilot(settings: Settings, items: Sequence[Item]) -> Pilot:
+def run_pilot(settings: Settings, items: Sequence[Item], time_share: float = 1) -> Pilot:
+    """Each step gets this share of its usual time."""
     extractor = _extractor(settings)
     drawn = np.random.default_rng(settings.seed).choice(len(items), min(len(items), SAMPLE_IMAGES), replace=False)
-    opened = _open(extractor, [items[index] for index in drawn])
+    opened = _open(extractor, [items[index] for index in drawn], time_share * _OPENING_SECONDS)
     extent_of = partial(_extent, extractor.recipe)
     crop = partial(_cropped, extractor.recipe, _affordable_extent(extractor, max(opened.pixels, key=extent_of)))
     sizes = [channel.words or settings.vocabulary.size for channel in extractor.channels]
-    vocabulary = _small_vocabulary(settings, extractor, sizes, map(crop, opened.pixels))
+    vocabulary_images = _within(time_share * _SAMPLING_SECONDS, map(crop, opened.pixels))
+    vocabulary = _small_vocabulary(settings, extractor, sizes, vocabulary_images)
 
     images, describing, searching, extent, points, cropped = [], 0.0, 0.0, 0.0, 0, False
-    for pixels in _within(_DESCRIBING_SECONDS, opened.pixels):
+    for pixels in _within(time_share * _DESCRIBING_SECONDS, opened.pixels):
         image = crop(pixels)
         seconds, words = timed(partial(vocabulary.words_of, image))
         describing += seconds
@@ -155,7 +157,7 @@ def _decoded(extractor: Extractor, content: Content | UnreadableImageError) -> P
     return image.pixels
 
 
-def _open(extractor: Extractor, items: Sequence[Item]) -> _Opened:
+def _open(extractor: Extractor, items: Sequence[Item], most_seconds: float) -> _Opened:
     opened, started, kept_bytes, problem = _Opened(), time.monotonic(), 0, ""
     for item, content, waited in _iter_read(items):
         opened.tried += 1
@@ -167,7 +169,7 @@ def _open(extractor: Extractor, items: Sequence[Item]) -> _Opened:
             opened.pixels.append(pixels)
             opened.seconds += waited + seconds
             kept_bytes += pixels.nbytes
-        allowed = _OPENING_SECONDS if opened.pixels else _SEARCHING_SECONDS
+        allowed = most_seconds if opened.pixels else _SEARCHING_SECONDS
         if time.monotonic() - started > allowed or kept_bytes > _KEPT_PIXEL_BYTES:
             break
     if not opened.pixels:
@@ -250,7 +252,7 @@ def _sampled_vectors(extractor: Extractor, images: Iterable[SampledImage]) -> tu
     """For each descriptor (vectors, length), and with a network each image's pooled vector."""
     found: list[list[Array]] = [[] for _ in extractor.descriptors]
     pooled = []
-    for number, image in enumerate(_within(_SAMPLING_SECONDS, images)):
+    for number, image in enumerate(images):
         # The first images give more, since the time may not last for many.
         count = _SAMPLED_VECTORS // (number + 8) // 2
         for own, sample in zip(found, extractor.sample(image, count, number), strict=True):

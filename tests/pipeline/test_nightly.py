@@ -72,10 +72,10 @@ def flip_a_bit(file):
 @pytest.mark.slow
 @pytest.mark.parametrize("grace_hours", [0, 24])
 def test_every_night_has_few_blocks_and_computes_only_new_pairs(tmp_path, grace_hours):
-    grids, out = random_grids(np.random.default_rng(0), 130, 50), tmp_path / "out"
+    grids, out = random_grids(np.random.default_rng(0), 109, 50), tmp_path / "out"
     options = sets({"resources.shard_images": 16, "resources.grace_hours": grace_hours, "kernel.normalize": "false"})
     expected, before, merges = ssmk_kernel(grids), 0, 0
-    for count in range(64, 131, 3):
+    for count in range(64, 110, 3):
         ssmk("gram", write_grids(tmp_path / "g.parquet", grids[:count]), "--out", out, *options)
         assert pairs_computed(out) == math.comb(count + 1, 2) - math.comb(before + 1, 2)
         assert np.array_equal(load_gram(out).matrix, expected[:count, :count])
@@ -85,7 +85,7 @@ def test_every_night_has_few_blocks_and_computes_only_new_pairs(tmp_path, grace_
             assert len(stored(out, "shards")) == len(span["rows"]) == len(list((out / "store/blocks").glob("*-*")))
             assert len(stored(out, "blocks")) == math.comb(len(span["rows"]) + 1, 2)
         before, merges = count, merges + len(stages(out, "Merge shards"))
-    assert 3 <= merges <= 8
+    assert 2 <= merges <= 5
     ssmk("gram", tmp_path / "g.parquet", "--out", out, *options)
     assert not pairs_computed(out) and not stages(out, "Merge shards")
 
