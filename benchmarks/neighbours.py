@@ -42,7 +42,7 @@ from ssmk_spark.store.collections import Collection
 PRESET = "fast"
 TOP = 10
 USUAL = SearchSettings().shortlist
-SHORTLISTS = sorted({4, 12, USUAL, 48})
+SHORTLISTS = sorted({5, 10, USUAL, 40})
 COPIES = 1000
 TIMED_EVERY = 16
 """Of the cells, for the shortlists that are not run whole."""

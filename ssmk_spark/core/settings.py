@@ -211,7 +211,7 @@ class EvaluateSettings(Section):
 class SearchSettings(Section):
     exact_images: int = Field(default=25_000, ge=0)
     """Among more images than this, `similar` and the search for near-copies score only a shortlist."""
-    shortlist: int = Field(default=24, ge=1, le=10_000)
+    shortlist: int = Field(default=20, ge=1, le=10_000)
     """The images that an image shortlists for every ten matches. More finds more, and takes longer."""
 
 

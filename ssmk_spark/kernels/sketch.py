@@ -19,7 +19,9 @@ from ssmk_spark.kernels.ragged import HASH_FACTOR
 SAMPLE_IMAGES = 2048
 """Enough to find the components. Half as many cost a point of recall."""
 
-_COMPONENTS = 128
+_COMPONENTS = 127
+_TYPICALITY_WEIGHT = 0.5
+"""The last byte is for the direction of the sample's mean, since typical images score higher with all others."""
 _BUCKET_BITS = 15
 _BUCKETS = 1 << _BUCKET_BITS
 _BUCKETS_AT_ONCE = 4096
@@ -50,8 +52,10 @@ class Sketcher:
             gram += centred.T @ centred
         variances, vectors = linalg.eigh(gram, subset_by_index=(max(len(sample) - _COMPONENTS, 0), len(sample) - 1))
         weights = vectors * (variances > _LEAST_VARIANCE) / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
-        basis = (hashed @ weights - np.outer(mean, weights.sum(axis=0))).astype(np.float32)
-        return cls(kernel, basis, mean @ basis)
+        components = hashed @ weights - np.outer(mean, weights.sum(axis=0))
+        typicality = _TYPICALITY_WEIGHT * mean / (np.linalg.norm(mean) or 1)
+        basis = np.column_stack([components, typicality]).astype(np.float32)
+        return cls(kernel, basis, np.append(mean @ components, 0).astype(np.float32))
 
     def sketches(self, images: Sequence[ImageWords]) -> Array:
         """(images, components) int8. scipy adds up each image's entries in their order, so the batch plays no part."""

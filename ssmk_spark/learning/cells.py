@@ -16,7 +16,7 @@ from ssmk_spark.core.directions import dots, unit_bytes
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning.neighbours import Best
 
-_SIZE_FACTOR = 1.6
+_SIZE_FACTOR = 2
 """A cell holds this many times the root of the gallery's images, so the cells' size and number grow alike."""
 _OVERSIZE = 2.5
 _SAMPLE_A_CELL = 128

@@ -12,7 +12,7 @@ in a pyramid, the cell. The strings of one image in one anchor are a *run*.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from operator import itemgetter
 
@@ -64,11 +64,17 @@ def anchors_of(grid: WordGrid, cells: int, polar: bool = False) -> Array:
     if polar:
         cell = _polar_cells(grid, cells)
     elif grid.places is None:
-        y, x = (np.arange(1, 2 * side, 2) * cells // (2 * side) for side in grid.words.shape)
-        cell = grid.chosen(y[:, None] * cells + x)
+        height, width = grid.words.shape
+        cell = grid.chosen(_cells_along(height, cells)[:, None] * cells + _cells_along(width, cells))
     else:
         cell = np.minimum((grid.places * cells).astype(np.int64), cells - 1) @ [cells, 1]
-    return words.astype(np.uint32) * cells**2 + cell.astype(np.uint32)
+    return words.astype(np.uint32) * cells**2 + cell.astype(np.uint32, copy=False)
+
+
+@lru_cache(maxsize=1024)
+def _cells_along(side: int, cells: int) -> Array:
+    """The cell that the middle of each of a side's points falls in, (side,) uint32."""
+    return (np.arange(1, 2 * side, 2) * cells // (2 * side)).astype(np.uint32)
 
 
 def _polar_cells(grid: WordGrid, cells: int) -> Array:
