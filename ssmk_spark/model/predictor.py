@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.settings import Settings
@@ -60,13 +61,17 @@ class Predictor:
         confidence = None
         if manifest.confidence:
             confidence = Confidence.from_arrays(read_arrays(store.path(Kind.WEIGHTS, manifest.confidence))[0])
+        prepared = None
+        if manifest.prepared:
+            prepared, _ = read_arrays(store.path(Kind.PREPARED, manifest.prepared))
+            pa.default_memory_pool().release_unused()  # or Arrow keeps its reading buffers, which are twice as large
         return cls(
             manifest.settings,
             FittedVocabulary.load(store, manifest.vocabulary) if manifest.vocabulary else None,
             manifest.classes,
             SvmWeights(weights["weights"], weights["bias"], manifest.c),
             Collection.load(store, manifest.references),
-            read_arrays(store.path(Kind.PREPARED, manifest.prepared))[0] if manifest.prepared else None,
+            prepared,
             confidence=confidence,
         )
 

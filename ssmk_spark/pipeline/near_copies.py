@@ -1,5 +1,6 @@
 """The stage that finds near-copies: in the Gram matrix of a collection or, where that is too large, on shortlists."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,8 @@ from ssmk_spark.pipeline.shortlist import Index, key_of_images, scan_for_few
 from ssmk_spark.sources.base import Item
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.versions import arrays_key, key_of
+
+log = logging.getLogger(__name__)
 
 _STRANGERS = 32
 """The size of the sample in which each image finds a stranger."""
@@ -104,6 +107,7 @@ def _in_whole_matrix(run: Run, images: Collection, distinct: Collection) -> Arra
 
 
 def _on_shortlists(run: Run, images: Collection, queries: Array) -> Array:
+    log.info("Near-copies are sought on a shortlist, since the images are more than search.exact_images")
     around = Neighbourhoods.empty(len(images))
     index = Index.build(run, images, len(images))
     for some, best in index.iter_nearest(run, queries, 1 + DEPTH, run.settings.search.shortlist):
