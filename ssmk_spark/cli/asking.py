@@ -11,7 +11,7 @@ from ssmk_spark.files.tables import check_table_target
 from ssmk_spark.model.search import holds_model, normalised
 from ssmk_spark.pipeline import similar
 from ssmk_spark.pipeline.answer_table import write_table
-from ssmk_spark.pipeline.answers import SMALL_IMAGES, answer, is_small, is_small_search
+from ssmk_spark.pipeline.answers import answer, is_small, is_small_pair, is_small_search
 from ssmk_spark.pipeline.inputs import Input, open_input
 from ssmk_spark.pipeline.questions import Labels, Neighbours
 from ssmk_spark.pipeline.replies import Answered
@@ -99,7 +99,7 @@ def _search_input(gallery: Location, images: Location, top: int, target: Locatio
     opened = open_input(gallery, batch.choices.input, labelled=False, runner=batch.runner, out=work_folder(target))
     settings, is_own_gallery = normalised(opened.settings(batch.choices)), images == gallery
     source = opened if is_own_gallery else _open_images(images, settings, batch, target)
-    small = max(opened.likely_size, source.likely_size) <= SMALL_IMAGES
+    small = is_small_pair(opened, source)
     with batch.run(Results(Neighbours.command), settings, work_folder(target), small) as run:
         described = similar.describe_gallery(run, opened, batch.choices.origin, is_own_gallery)
         question = Neighbours(gallery, top, settings, described.grids, described.fitted)

@@ -35,7 +35,7 @@ def near_copy_lines(settings: Settings, found: dict[str, Any] | None, kept: str)
     if found is None:
         if settings.evaluate.near_copies == "ignore":
             return []
-        return ["Near-copies: not looked for among so many images. If there may be any, give a group column."]
+        return ["Near-copies: not counted in a fit on landmarks. `ssmk audit` lists them."]
     counts = CopyCounts(found["groups"], found["images"], found["largest"])
     leaked = found.get("test_images_with_a_copy_in_training")
     if leaked is None:

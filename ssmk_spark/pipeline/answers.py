@@ -42,7 +42,8 @@ _SHARE_OF_A_BAND = 0.6
 _LEAST_TASK_IMAGES = 16
 _FILES_AHEAD = 8
 _ALWAYS_SMALL = 16
-SMALL_IMAGES = 256
+_SMALL_IMAGES = 256
+_SMALL_GRIDS = 10_000
 _SMALL_POINT_PAIRS = 2e9
 
 
@@ -197,5 +198,12 @@ def is_small_search(gallery: Collection, images: int) -> bool:
     return _is_small(images, gallery.points * gallery.channels)
 
 
+def is_small_pair(gallery: Input, source: Input) -> bool:
+    """Likewise, before the gallery has been read."""
+    if gallery.images is None and source.likely_size <= _ALWAYS_SMALL:
+        return gallery.likely_size <= _SMALL_GRIDS
+    return max(gallery.likely_size, source.likely_size) <= _SMALL_IMAGES
+
+
 def _is_small(images: int, points: int) -> bool:
-    return images <= _ALWAYS_SMALL or (images <= SMALL_IMAGES and images * points <= _SMALL_POINT_PAIRS)
+    return images <= _ALWAYS_SMALL or (images <= _SMALL_IMAGES and images * points <= _SMALL_POINT_PAIRS)
