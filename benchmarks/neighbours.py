@@ -44,7 +44,7 @@ TOP = 10
 USUAL = SearchSettings().shortlist
 SHORTLISTS = sorted({5, 10, USUAL, 40})
 COPIES = 1000
-TIMED_EVERY = 16
+TIMED_EVERY = 20
 """Of the cells, for the shortlists that are not run whole."""
 EXACT_TASK_IMAGES = 3072
 PHOTOS_A_PACK = 200
