@@ -33,6 +33,7 @@ def tune_own_process() -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", module="PIL")
     warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")  # about the version of pandas
+    warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED", module="pyspark")  # our own error follows
 
 
 def run_task(work: Callable[[T], R], task: T) -> R:

@@ -1,1 +1,1 @@
-"""The Spark runner and the DataFrame functions: the only code that imports pyspark."""
+"""The Spark runners and the DataFrame functions. Only this package and `ml` import pyspark."""

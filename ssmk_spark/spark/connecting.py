@@ -11,7 +11,7 @@ _URL = re.compile(r"sc://(?P<server>[\w.-]+(:\d{1,5})?|\[[\da-fA-F:.]+\](:\d{1,5
 _SHORTEST_SECRET = 6
 # About ten seconds in all. pyspark would keep silent for ten minutes about a server that is not there.
 _FIRST_CALL_RETRIES = {"max_retries": 5, "initial_backoff": 250, "backoff_multiplier": 2}
-_LATER_RETRIES = {"max_retries": 8, "initial_backoff": 250, "backoff_multiplier": 2, "max_backoff": 15_000}
+_LATER_RETRIES = {"max_retries": 7, "initial_backoff": 250, "backoff_multiplier": 2, "max_backoff": 15_000}
 
 
 @dataclass(frozen=True)

@@ -116,8 +116,8 @@ def _check_shared(runner: Runner) -> None:
 
 def _named_items(rows: TrainingRows) -> list[Item]:
     items = []
-    for _, path, _, label, group in rows.selected().collect():
-        item = items_of([location_of(path)])[0] if path else Item("a row without a path")
+    for row, (_, path, _, label, group) in enumerate(rows.selected().collect()):
+        item = items_of([location_of(path)])[0] if path else Item(f"row {row}")
         items.append(replace(item, label=rows.class_of(label), group=group or None))
     return sorted(items, key=attrgetter("id"))
 
@@ -127,14 +127,17 @@ def _staged_items(rows: TrainingRows, run: Run) -> list[Item]:
     folder = run.output.location / "images"
     schema = f"content string, path string, name string, label {'double' if rows.numeric else 'string'}, `group` string"
     staged = rows.selected().mapInArrow(partial(stage_batches, folder), schema).drop("path")
-    cells = {place: (name, rows.class_of(label), group) for place, name, label, group in staged.collect()}
+    cells = {
+        place: (name or f"row {row}", rows.class_of(label), group)
+        for row, (place, name, label, group) in enumerate(staged.collect())
+    }
     if not cells:
         return []
     items = []
     for item in open_input(folder, InputSettings(), "images", labelled=False, runner=run.runner).images or ():
         if item.id in cells:
             name, label, group = cells[item.id]
-            items.append(replace(item, id=name or item.id, label=label, group=group or None))
+            items.append(replace(item, id=name, label=label, group=group or None))
     if len(items) < len(cells):
         raise RunError(
             f"The driver finds only {len(items):,} of the {len(cells):,} images in {folder}. {_NAME_A_FOLDER}"

@@ -61,9 +61,10 @@ def test_a_server_that_is_not_there_and_a_bad_url_keep_the_token_secret(images, 
             assert "dummy-secret" not in result.output + ssmk("status", tmp_path, "--json")
 
 
-def test_results_larger_than_a_message_and_together_larger_than_a_query_may_return(connected):
-    sizes, finished = [140 << 20, 0, *[1] * 6, *[24 << 20] * 14], []
-    results = ConnectRunner.on(connected).map_partitions(lambda size: bytes(size), sizes, finished.append)
+def test_results_that_come_in_pieces_and_together_exceed_what_a_query_may_return(connected, monkeypatch):
+    monkeypatch.setattr("ssmk_spark.spark.connect_runner._WAVE_RESULT_BYTES", 15 << 20)
+    sizes, finished = [5 << 20, 0, *[1] * 6, *[5 << 20] * 7], []
+    results = ConnectRunner.on(connected).map_partitions(lambda size: os.urandom(size), sizes, finished.append)
     assert [len(result) for result in results] == sizes
     assert sorted(finished) == list(range(len(sizes)))
 

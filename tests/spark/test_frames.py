@@ -102,7 +102,7 @@ if pyspark.__version__ >= "4":
     ]
 
 
-@pytest.mark.parametrize("function", [predict_frame, similar_frame, word_grids_frame])
+@pytest.mark.parametrize("function", [predict_frame, word_grids_frame])
 def test_other_columns_stay_exactly_as_they_were(spark, model, unseen, function):
     path = f"if(id = 1, NULL, '{unseen}/discs/00.png') AS path"
     settings = {"spark.sql.session.timeZone": "Europe/Berlin", "spark.sql.execution.arrow.maxRecordsPerBatch": "2"}

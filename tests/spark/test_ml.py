@@ -13,7 +13,7 @@ from ssmk_spark.ml import SSMKClassificationModel, SSMKClassifier
 from ssmk_spark.spark.connect_runner import ConnectRunner
 from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import is_connect
-from tests.helpers import SMALL_SETTINGS
+from tests.helpers import SMALL_SETTINGS, sets, ssmk, write_images
 from tests.spark.processes import wait_until
 
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -115,3 +115,16 @@ def test_a_failing_stage_leaves_the_callers_other_jobs_running(spark, tmp_path):
         finally:
             (tmp_path / "failed").touch()
         assert other.result() == 3
+
+
+def test_hugging_faces_struct_on_landmarks(classic, tmp_path):
+    files = sorted(write_images(tmp_path / "images", 120, side=48).glob("*/*"))
+    rows = [((file.read_bytes(), "same.png"), file.parent.name) for file in files]
+    frame = classic.createDataFrame(rows, "image struct<bytes: binary, path: string>, label string")
+    settings = SMALL_SETTINGS | {"svm.landmarks": 30, "resources.driver_memory_mb": 1}
+    fitted = SSMKClassifier(preset="ssmk-paper", settings=settings).fit(frame)
+    ssmk("train", tmp_path / "images", "--out", tmp_path / "model", "--preset", "ssmk-paper", *sets(settings))
+    fitted.model.save(tmp_path / "fitted")
+    ours, commands = load_model(tmp_path / "fitted"), load_model(tmp_path / "model")
+    assert len(ours.training) == len(commands.predictor.references) < len(files)
+    assert np.allclose(ours.decision_function(files[::20]), commands.decision_function(files[::20]))
