@@ -145,7 +145,7 @@ def _with_stored_blocks(run: Run, grids: Collection, targets: Collection) -> tup
     for shard, members in zip(grids.shards, grids.members(), strict=True):
         if stored.has_all(shard, targets):
             own = grids.take(members)
-            tasks.append(_GridsTask(own, stored.blocks.for_task(own, targets)))
+            tasks.append(_GridsTask(own, stored.blocks.for_task()))
         else:
             others += members.tolist()
     if tasks:

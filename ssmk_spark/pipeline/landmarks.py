@@ -7,7 +7,7 @@ import numpy as np
 
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning.splits import balanced, content_order
-from ssmk_spark.pipeline.gathering import gather
+from ssmk_spark.pipeline.regrouping import read_in_tasks
 from ssmk_spark.pipeline.reuse import LARGEST_SHARD, retained_collection, reusable_shards, stored_shards
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.sources.reading import grid_digest
@@ -34,7 +34,7 @@ def in_own_shards(run: Run, landmarks: Collection) -> Collection:
 
     These shards know an image by its words, since another release may have made other words of the same file.
     """
-    words = gather(run, "Read landmarks", landmarks, Collection.read)
+    words = read_in_tasks(run, landmarks)
     by_words = [replace(item, digest=grid_digest(image)) for item, image in zip(landmarks.items, words, strict=True)]
     series = Series(landmarks.words_key, ("landmarks",))
     shards = reusable_shards(run, series, stored_shards(run, series), {item.digest for item in by_words})

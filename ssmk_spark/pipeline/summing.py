@@ -103,7 +103,7 @@ class Summing:
         place = np.minimum(np.searchsorted(self.chosen, indices), len(self.chosen) - 1)
         own_landmarks = np.where(self.chosen[place] == indices, place, -1).astype(np.int32)
         labels = self.labels[indices].astype(np.int32)
-        return _Rows(self.blocks.for_task(images, landmarks), images, landmarks, labels, own_landmarks)
+        return _Rows(self.blocks.for_task(), images, landmarks, labels, own_landmarks)
 
 
 def _cut(by_shard: list[Array], parts: int) -> list[list[Array]]:

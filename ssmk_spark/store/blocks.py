@@ -57,8 +57,8 @@ class Blocks:
         """Where their block is written."""
         return self.home.block(self.kernel_key, *sorted([one.own_key, other.own_key]))
 
-    def for_task(self, *_read_against_each_other: Collection) -> "Blocks":
-        """A copy that is small, whichever collections the task reads."""
+    def for_task(self) -> "Blocks":
+        """A copy without the driver's cache."""
         return replace(self, cache=BlockCache())
 
     def write(self, rows: Shard, columns: Shard, values: Array) -> None:

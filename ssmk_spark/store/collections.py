@@ -12,8 +12,9 @@ from ssmk_spark.features.decoding import Content
 from ssmk_spark.files.arrow import arrow_of, numpy_of
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.sources.base import Item, Reader, reader_at
+from ssmk_spark.store.checked import Listing
 from ssmk_spark.store.layout import Kind, Store
-from ssmk_spark.store.sealed import intact, parse, read_sealed, write_sealed
+from ssmk_spark.store.sealed import parse, read_sealed, write_sealed
 from ssmk_spark.store.shards import Shard, ShardContents, fullest_first
 from ssmk_spark.store.versions import key_of
 
@@ -132,15 +133,19 @@ class Collection:
 
     def copied_to(self, store: Store) -> "Collection":
         """The same collection on shards in this store, which retains them."""
+        targets = {shard.key: store.path(Kind.SHARDS, shard.key) for shard in self.shards}
+        # Those that lie there already were checked or written by this run.
+        others = [shard for shard in self.shards if shard.data or shard.location != targets[shard.key]]
+        whole = Listing(store.folder(Kind.SHARDS)).whole_among([targets[shard.key].name for shard in others])
+        lacking = [shard for shard in others if targets[shard.key].name not in whole]
 
-        def copy(shard: Shard) -> Shard:
-            target = store.path(Kind.SHARDS, shard.key)
-            store.retain(Kind.SHARDS, shard.key)
-            if (target != shard.location or shard.data) and not intact(target):
-                target.write(shard.data or read_sealed(shard.location))
-            return replace(shard, location=target, data=None)
+        def copy(shard: Shard) -> None:
+            targets[shard.key].write(shard.data or read_sealed(shard.location))
 
-        return replace(self, shards=list(prefetch_map(copy, self.shards, self.remote or store.location.remote)))
+        list(prefetch_map(copy, lacking, self.remote or store.location.remote))
+        for key in targets:
+            store.retain(Kind.SHARDS, key)
+        return replace(self, shards=[replace(shard, location=targets[shard.key], data=None) for shard in self.shards])
 
     def save(self, store: Store) -> str:
         """Store the list of items, not the shards, and return its key."""

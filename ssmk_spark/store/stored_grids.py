@@ -13,6 +13,7 @@ from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.sources.base import GridSource, Item
 from ssmk_spark.sources.opening import open_source
 from ssmk_spark.store import published
+from ssmk_spark.store.checked import Listing
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.folder import Folder
 from ssmk_spark.store.layout import Store
@@ -39,7 +40,8 @@ def _is_as_published(parts: Location) -> bool:
     shards = Collection.load(folder.store, folder.manifest(GridsManifest).collection).shards
     if len(names) != len(shards) or not all(map(published.PART.fullmatch, names)):
         return False
-    return all(prefetch_map(intact, (parts / name for name in names), parts.remote))
+    checked = Listing(parts).checked  # nothing is recorded, since this folder is only an input
+    return all(prefetch_map(intact, (parts / name for name in names if name not in checked), parts.remote))
 
 
 def holds_its_images(folder: Folder) -> bool:

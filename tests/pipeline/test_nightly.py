@@ -237,7 +237,7 @@ def test_a_task_reads_any_rows_and_columns_in_any_order(images, tmp_path, seed):
     rows, columns = (everything.take(rng.integers(0, 36, rng.integers(1, 70))) for _ in range(2))
     with temporary_run("gram", Settings(), ThreadRunner()) as run:
         blocks = compute_blocks(run, rows, columns)
-        matrix = pickle.loads(pickle.dumps(blocks.for_task(rows, columns))).matrix(rows, columns, np.float32)
+        matrix = pickle.loads(pickle.dumps(blocks.for_task())).matrix(rows, columns, np.float32)
         assert np.array_equal(matrix, blocks.kernel.matrix(rows.read(), columns.read()))
 
 
