@@ -17,14 +17,16 @@ from ssmk_spark.cli.command import Summary, command
 def plan(images: str, preset: str | None, assignments: tuple[str, ...]) -> Summary:
     """Estimate core-hours, memory and storage from a small sample."""
     from ssmk_spark.pipeline.estimate import estimate
-    from ssmk_spark.pipeline.inputs import Choices, open_input
+    from ssmk_spark.pipeline.inputs import Choices, Images, open_input
     from ssmk_spark.pipeline.runner import tune_own_process
 
     tune_own_process()
     choices = Choices(preset, parse_changes(assignments))
     started = time.monotonic()
-    source = open_input(images, choices.input, "images", labelled=False)
-    costs = estimate(source.settings(choices), source.images or [], time.monotonic() - started)
+    # An exclusion may take whole packs, and a sample would not show how many.
+    found = open_input(images, choices.input, "images", labelled=False, sampling=not choices.input.exclude)
+    assert isinstance(found, Images)
+    costs = estimate(found.settings(choices), found.images, time.monotonic() - started, found.source.listed_share)
     method = f"{costs.landmarks:,} landmarks" if costs.landmarks else "the exact matrix"
     lines = [
         f"Estimates for {costs.images:,} images ({costs.pairs:,} pairs), "
@@ -37,6 +39,8 @@ def plan(images: str, preset: str | None, assignments: tuple[str, ...]) -> Summa
         f"Each executor core needs up to {costs.task_memory_gb:g} GB for its Python worker.",
         f"`train` would fit on {method}. Spark's start, the vocabulary and the driver's fitting come on top.",
     ]
+    if costs.listed_share < 1:
+        lines.append(f"The number of images is an estimate too, from {costs.listed_share:.1%} of the packs' bytes.")
     if costs.rough:
         lines.append("There was time only for a few images, or for parts of them, so these figures are rough.")
     return Summary(lines, asdict(costs))

@@ -46,7 +46,8 @@ class Cost:
 class Estimate:
     """Start-up, learning the vocabulary and the SVM's fit are left out.
 
-    rough: there was time only for a few images, or for parts of them
+    rough:        there was time only for a few images, or for parts of them
+    listed_share: the part of the input from which `images` was scaled up
     """
 
     images: int
@@ -58,6 +59,7 @@ class Estimate:
     gram: Cost
     train: Cost
     rough: bool = False
+    listed_share: float = 1
 
 
 @dataclass(frozen=True)
@@ -93,14 +95,16 @@ def project(settings: Settings, rates: Rates, images: int, classes: int, sampled
     )
 
 
-def estimate(settings: Settings, items: Sequence[Item], listing_seconds: float = 0) -> Estimate:
+def estimate(
+    settings: Settings, items: Sequence[Item], listing_seconds: float = 0, listed_share: float = 1
+) -> Estimate:
     """The longer it took to list the images, the less time goes into timing them."""
     time_share = max(_LEAST_TIME_SHARE, 1 - listing_seconds / _MOST_SECONDS)
     kernel = kernel_of(settings)
     import_module("sklearn.cluster")  # brings a BLAS of its own, which must be loaded to be limited
     with tempfile.TemporaryDirectory(prefix="ssmk-") as folder, one_thread():
         pilot, store = run_pilot(settings, items, time_share), Store(Location.parse(folder))
-        count = max(1, round(len(items) * pilot.readable))
+        count = max(1, round(len(items) * pilot.readable / listed_share))
         writing_seconds, stored = timed(lambda: _stored(store, items, pilot.images))
         part = store.location / "part.parquet"
         published.write_part(part, stored, published.WordsNote(_ANY_KEY, "", frozenset()))
@@ -116,7 +120,8 @@ def estimate(settings: Settings, items: Sequence[Item], listing_seconds: float =
             pair_bytes=_pair_bytes(store, stored.shards[0], pairs.values),
         )
     costs = project(settings, rates, count, len({item.label for item in items}), len(pilot.images))
-    return replace(costs, rough=pilot.cropped or pairs.cropped or len(pilot.images) < min(count, _FEW_IMAGES))
+    rough = pilot.cropped or pairs.cropped or len(pilot.images) < min(count, _FEW_IMAGES)
+    return replace(costs, rough=rough, listed_share=listed_share)
 
 
 def _points(images: Sequence[ImageWords]) -> int:

@@ -270,12 +270,14 @@ def open_input(
     group_twins: bool = False,
     runner: Runner | None = None,
     out: Location | None = None,
+    sampling: bool = False,
 ) -> Input:
     """A folder of images stays one after grids were written into it; `wanted` can ask for those grids.
 
     The runner is used only for a heavy listing. `out` is the output folder, whose last run may spare that listing.
+    With `sampling`, only some of many packs are listed.
     """
-    location, workers = Location.parse(path), workers_for(runner, out)
+    location, workers = Location.parse(path), replace(workers_for(runner, out), sampling=sampling)
     folder, usual = grids_folder(location), None
     if folder and folder.location == location:
         if wanted == "images":

@@ -34,6 +34,7 @@ class ImageSource(Source):
 
     A label or a split that an item brings along counts before its folders'.
     `twins` tells of those that were let through as groups. `pack_indexes` spare the next run the listing of its packs.
+    `listed_share` is below 1 only where the caller asked for a sample.
     """
 
     def __init__(self, location: Location, items: list[Item], in_folders: bool = False) -> None:
@@ -42,6 +43,7 @@ class ImageSource(Source):
         self.in_folders = in_folders
         self.twins: Suspects | None = None
         self.pack_indexes: dict[str, bytes] = {}
+        self.listed_share = 1.0
 
     def select(self, selection: Selection) -> None:
         listed = sum(item.expected for item in self.items)

@@ -14,7 +14,9 @@ TaskMap = Callable[[Callable[[Any], Any], Sequence[Any], Location], list[Any]]
 class Workers:
     """map:             runs work away from the driver; without it, the driver does everything
     earlier_indexes: gives the indexes of packs that the last run kept, by their keys
+    sampling:        some of many packs are enough, since the caller only estimates
     """
 
     map: TaskMap | None = None
     earlier_indexes: Callable[[], Mapping[str, bytes]] = dict
+    sampling: bool = False

@@ -1,6 +1,7 @@
 """`plan` does a bounded amount of work, and scales up what it saw."""
 
 import json
+import shutil
 
 import pytest
 
@@ -50,6 +51,17 @@ def test_crops_are_scaled_to_whole_images(images, no_time, changes):
     ((grid,),) = found.images
     assert found.cropped
     assert grid.words.size * found.scale == pytest.approx(changes.get("sampling.points", 60 * 60))
+
+
+@pytest.mark.parametrize("limit", ["_SAMPLE_MEMBERS", "_SAMPLE_SECONDS"])
+def test_many_packs_are_counted_from_a_sample(tmp_path, no_time, monkeypatch, limit):
+    for number in range(4):
+        folder = write_images(tmp_path / "loose", 2, side=48)
+        shutil.make_archive(tmp_path / "packs" / str(number), "tar", folder)
+    assert "estimate too" not in ssmk("plan", tmp_path / "packs", *SMALL)
+    monkeypatch.setattr(f"ssmk_spark.sources.packs.listing.{limit}", 0)
+    printed = ssmk("plan", tmp_path / "packs", *SMALL)
+    assert "Estimates for 24 images" in printed and "an estimate too, from 25.0% of the packs" in printed
 
 
 def test_unreadable_files_are_not_counted(tmp_path):

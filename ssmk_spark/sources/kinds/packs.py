@@ -14,7 +14,7 @@ from ssmk_spark.files.tables import printable
 from ssmk_spark.sources.base import ImageSource, Item
 from ssmk_spark.sources.candidate import Candidate, named_as_image
 from ssmk_spark.sources.packs.formats import TABLE, archive_format, named_as_archive
-from ssmk_spark.sources.packs.listing import Shelved, read_indexes
+from ssmk_spark.sources.packs.listing import Shelved, read_indexes, sample_indexes
 from ssmk_spark.sources.packs.members import Index, Member, Pack
 from ssmk_spark.sources.packs.naming import Indexed, iter_items
 from ssmk_spark.sources.packs.tables import bytes_column
@@ -44,12 +44,14 @@ def try_open(candidate: Candidate) -> ImageSource | None:
     packs = _packs_in(candidate) if candidate.is_folder else _as_pack(candidate)
     if not packs:
         return None
-    stored = read_indexes(packs, candidate.workers)
+    all_bytes, workers = sum(shelved.pack.size for shelved in packs), candidate.workers
+    packs, stored = sample_indexes(packs) if workers.sampling else (packs, read_indexes(packs, workers))
     indexed = [Indexed(shelved, Index.from_bytes(data)) for shelved, data in zip(packs, stored, strict=True)]
     if candidate.labelled and (doubt := next((pack.index.doubt for pack in indexed if pack.index.doubt), None)):
         raise InputError(doubt)
     source = PackedImages(candidate.location, list(iter_items(indexed, candidate.location)), in_folders=True)
     source.pack_indexes = {key: data for shelved, data in zip(packs, stored, strict=True) if (key := shelved.key)}
+    source.listed_share = sum(shelved.pack.size for shelved in packs) / all_bytes
     return source
 
 

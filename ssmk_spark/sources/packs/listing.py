@@ -1,19 +1,23 @@
 """Indexing an input's packs: by tasks where that is heavy, and not at all where an earlier run has done it."""
 
 import hashlib
+import random
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.files.prefetch import prefetch_map
 from ssmk_spark.sources.packs.formats import FORMATS
-from ssmk_spark.sources.packs.members import Pack
+from ssmk_spark.sources.packs.members import Index, Pack
 from ssmk_spark.sources.workers import Workers
 
 _INDEX_VERSION = 1
 """Raise it whenever a pack's index would come out differently."""
 _LIGHT_BYTES = 128 * MEGABYTE
 _PACKS_AHEAD = 4
+_SAMPLE_MEMBERS = 100_000
+_SAMPLE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,18 @@ class Shelved:
 
 def _index(shelved: Shelved) -> bytes:
     return FORMATS[shelved.format].read_index(shelved.pack).to_bytes()
+
+
+def sample_indexes(packs: Sequence[Shelved]) -> tuple[list[Shelved], list[bytes]]:
+    """Packs drawn at random until they hold enough members or the time is up, in their order, and their indexes."""
+    end, members, indexes = time.monotonic() + _SAMPLE_SECONDS, 0, {}
+    for number in random.Random(0).sample(range(len(packs)), len(packs)):
+        indexes[number] = _index(packs[number])
+        members += len(Index.from_bytes(indexes[number]).names)
+        if members >= _SAMPLE_MEMBERS or (members and time.monotonic() > end):
+            break
+    drawn = sorted(indexes)
+    return [packs[number] for number in drawn], [indexes[number] for number in drawn]
 
 
 def read_indexes(packs: Sequence[Shelved], workers: Workers) -> list[bytes]:
