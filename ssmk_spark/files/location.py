@@ -86,6 +86,10 @@ class Location:
         """
         return self._backend.read(self.path, limit, size)
 
+    def read_with_entry(self, limit: int) -> tuple[bytes, Entry] | None:
+        """`read` and `stat` in one request, or None where that cannot be done."""
+        return store_at(self.root, self.options).read_with_entry(self.path, limit) if self.remote else None
+
     def read_range(self, start: int, count: int, size: int | None = None) -> bytes:
         """`count` bytes from `start`, or fewer where the file ends. On a store, each range is one request.
 

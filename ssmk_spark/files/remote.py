@@ -87,6 +87,9 @@ class RemoteStore:
     def read(self, path: str, limit: int | None, size: int | None) -> bytes:
         return self._request(path, lambda client, key: client.read(key, limit))
 
+    def read_with_entry(self, path: str, limit: int) -> tuple[bytes, Entry] | None:
+        return self._request(path, lambda client, key: client.read_with_entry(key, limit))
+
     def read_range(self, path: str, start: int, count: int, size: int | None) -> bytes:
         return self._request(path, lambda client, key: client.read_range(key, start, count, size))
 

@@ -1,8 +1,9 @@
 """The first stage: which files look like whole images, and the hash of each one's content. Nothing is decoded yet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, filterfalse
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ssmk_spark.features.decoding import Content, inspect_image
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.tally import Tally
 from ssmk_spark.sources.base import Item, Reader
-from ssmk_spark.sources.reading import digest_of, is_packed, iter_contents, prefetch_items, read_item, reading_order
+from ssmk_spark.sources.reading import digest_of, is_packed, iter_contents, prefetch_items, reading_order
 from ssmk_spark.store.surveys import FINDING, load_findings, mark_of, save_findings
 
 _TASK_FILES, _LEAST_TASK_FILES = 4000, 64
@@ -67,20 +68,26 @@ def _stamp_mark(stamp: str | None) -> bytes:
 
 def _with_stamp(item: Item, earlier_stamp: bytes) -> tuple[bytes, Content | UnreadableImageError | None]:
     """A loose item's stamp, and its content unless that is the earlier stamp."""
-    # The stamp is taken first: a change during the read then shows in the next run's.
-    stamp = _stamp_mark(_reader(item).stamp())
-    return stamp, None if stamp and stamp == earlier_stamp else read_item(item)
+    reader = _reader(item)
+    if earlier_stamp and _stamp_mark(reader.stamp()) == earlier_stamp:
+        return earlier_stamp, None
+    try:
+        stamp, content = reader.read_stamped()
+    except UnreadableImageError as error:
+        return b"", error
+    return _stamp_mark(stamp), content
 
 
 def _examine(task: _Task) -> tuple[Array, dict[int, UnreadableImageError]]:
     """The task's findings as they are now, and by their place in it what is wrong with the unusable items."""
     findings, errors = task.earlier.copy(), {}
-    read: Iterator[tuple[bytes, Content | UnreadableImageError | None]]
-    if all(map(is_packed, task.items)):
-        read = zip((_stamp_mark(_reader(item).stamp()) for item in task.items), iter_contents(task.items), strict=True)
-    else:
-        stamps = dict(zip(map(id, task.items), findings["stamp"].tolist(), strict=True))
-        read = prefetch_items(lambda item: _with_stamp(item, stamps[id(item)]), task.items)
+    stamps = dict(zip(map(id, task.items), findings["stamp"].tolist(), strict=True))
+    loose, packed = list(filterfalse(is_packed, task.items)), list(filter(is_packed, task.items))
+    # In reading order, loose items come first.
+    read = chain(
+        prefetch_items(lambda item: _with_stamp(item, stamps[id(item)]), loose),
+        zip((_stamp_mark(_reader(item).stamp()) for item in packed), iter_contents(packed), strict=True),
+    )
     for index, (stamp, content) in enumerate(read):
         try:
             if isinstance(content, UnreadableImageError):

@@ -26,7 +26,7 @@ from ssmk_spark.features.decoding import decode
 from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.model.explanation import SHOWN_MATCHES, Evidence, Explanation, Match
 from ssmk_spark.report.figures import drawable, drawing, shorten
-from ssmk_spark.report.pictures import thumbnail
+from ssmk_spark.report.pictures import iter_thumbnails
 from ssmk_spark.sources.reading import read_item
 
 WINNER_COLOUR, RIVAL_COLOUR, MATCH_COLOUR, NOTE_COLOUR = "#d94801", "#0868c8", "#ffe100", "#555555"
@@ -215,7 +215,7 @@ def _draw_match(column: _Column, match: Match, recipe: Recipe) -> None:
     column.line(f"similarity {match.similarity:.3f}")
     column.line(name, size=8)
     column.line(f"in {folder}" if folder else "", size=8, colour=NOTE_COLOUR)
-    picture = thumbnail(match.item, _SHOWN_PIXELS // 2, recipe)
+    picture = dict(iter_thumbnails([match.item], _SHOWN_PIXELS // 2, recipe)).get(0)
     if picture is None:
         axes = column.axes(column.width, _MATCH_HEIGHT)
         axes.set(xticks=[], yticks=[], facecolor="#eeeeee")

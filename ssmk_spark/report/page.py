@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
+from ssmk_spark.core.threads import one_thread
 from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.files.tables import printable
 from ssmk_spark.report import pictures
@@ -16,15 +18,38 @@ from ssmk_spark.sources.base import Item
 _THUMBNAIL_SIDE = 400  # enough to be worth enlarging
 
 
-@dataclass(frozen=True)
 class Thumbnails:
-    """Gives what the `figure` macro shows of an item."""
+    """Gives what the `figure` macro shows of an item.
 
-    recipe: Recipe | None
+    The pictures are made together when the page shows the first, so that a pack is not read once for each.
+    """
 
-    def __call__(self, item: Item) -> dict[str, Any]:
-        pixels = pictures.thumbnail(item, _THUMBNAIL_SIDE, self.recipe)
-        return {"id": item.id, "label": item.label, "picture": None if pixels is None else pictures.data_uri(pixels)}
+    def __init__(self, recipe: Recipe | None) -> None:
+        self._recipe = recipe
+        self._items: dict[str, Item] = {}
+
+    def __call__(self, item: Item) -> Any:
+        self._items.setdefault(item.digest, item)
+        return _Figure(item.id, item.label, item.digest, self)
+
+    @cached_property
+    def by_digest(self) -> dict[str, str]:
+        items = list(self._items.values())
+        with one_thread():
+            made = pictures.iter_thumbnails(items, _THUMBNAIL_SIDE, self._recipe)
+            return {items[index].digest: pictures.data_uri(pixels) for index, pixels in made}
+
+
+@dataclass(frozen=True)
+class _Figure:
+    id: str
+    label: str | None
+    digest: str
+    thumbnails: Thumbnails
+
+    @property
+    def picture(self) -> str | None:
+        return self.thumbnails.by_digest.get(self.digest)
 
 
 def _breakable(text: str) -> Markup:

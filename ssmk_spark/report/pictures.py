@@ -2,18 +2,21 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from ssmk_spark.core.errors import RunError, UnreadableImageError
+from ssmk_spark.core.errors import InputError, RunError, UnreadableImageError
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.decoding import Content, decode
 from ssmk_spark.features.recipe import Recipe
 from ssmk_spark.sources.base import Item
-from ssmk_spark.sources.reading import digest_of, read_item
+from ssmk_spark.sources.packs.addresses import readers_at
+from ssmk_spark.sources.reading import digest_of, iter_contents, reading_order
 
 PATCH_SIDE = 32
 
@@ -24,20 +27,37 @@ def data_uri(pixels: Array, kind: str = "jpeg") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
+def iter_originals(items: Sequence[Item]) -> Iterator[tuple[int, Content]]:
+    """The index of each item and the image that it was made from, unless that is gone or has changed.
+
+    They come in the order in which they are read fastest.
+    """
+    with suppress(RunError, InputError):  # a report does without what a failing store or pack holds
+        items = _with_own_readers(items)
+        order = reading_order(items).tolist()
+        for index, content in zip(order, iter_contents([items[index] for index in order]), strict=True):
+            if not isinstance(content, UnreadableImageError) and digest_of(content) == items[index].digest:
+                yield index, content
+
+
+def _with_own_readers(items: Sequence[Item]) -> list[Item]:
+    """A stored item has only an address, and so would be read alone."""
+    readers = {index: item.reader for index, item in enumerate(items) if item.reader and not item.reader.location}
+    addresses = {index: reader.address for index, reader in readers.items() if reader.address}
+    found = dict(zip(addresses, readers_at(addresses.values()), strict=True))
+    return [replace(item, reader=found.get(index) or item.reader) for index, item in enumerate(items)]
+
+
 def content_of(item: Item) -> Content | None:
-    """The image that an item was made from, unless it is gone or has changed."""
-    try:
-        content = read_item(item)
-    except RunError:
-        return None
-    return None if isinstance(content, UnreadableImageError) or digest_of(content) != item.digest else content
+    return dict(iter_originals([item])).get(0)
 
 
-def thumbnail(item: Item, side: int, recipe: Recipe | None) -> Array | None:
-    """In the bands and the range that the recipe reads."""
-    content = content_of(item)
+def iter_thumbnails(items: Sequence[Item], side: int, recipe: Recipe | None) -> Iterator[tuple[int, Array]]:
+    """As `iter_originals`, in the bands and the range that the recipe reads."""
     bands, ranges = (recipe.bands, recipe.ranges) if recipe else (None, ())
-    return None if content is None else decode(content, side, True, bands, ranges).rgb
+    for index, content in iter_originals(items):
+        if (pixels := decode(content, side, True, bands, ranges).rgb) is not None:
+            yield index, pixels
 
 
 def with_points(grey: Array, points: Array, side: int = 320) -> Array:

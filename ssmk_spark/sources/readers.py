@@ -4,6 +4,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,10 @@ class Reader(ABC):
     def stamp(self) -> str | None:
         """Text that changes whenever the content does, or None if the content must be read to know."""
         return None
+
+    def read_stamped(self) -> tuple[str | None, Content]:
+        """The stamp is taken first: a change during the read then shows in the next run's."""
+        return self.stamp(), self.read()
 
     @property
     def listed(self) -> bool:
@@ -109,6 +114,17 @@ class FileReader(Reader):
             return stamp_of(self.file.stat(), asked_ns)
         except AccessError:
             return None
+
+    def read_stamped(self) -> tuple[str | None, Content]:
+        """For a file that no listing has shown, that saves a store a request."""
+        asked_ns = time.time_ns()
+        with suppress(FileNotFoundError):  # which `read` reports
+            if self.expected and not self.listed and (both := self.file.read_with_entry(MAX_FILE_BYTES)):
+                data, entry = both
+                if entry.size > MAX_FILE_BYTES:
+                    raise too_large()
+                return stamp_of(entry, asked_ns), data
+        return self.stamp(), self.read()
 
     @property
     def listed(self) -> bool:

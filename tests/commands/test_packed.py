@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections import Counter
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -21,14 +22,19 @@ from ssmk_spark.pipeline import importing
 from ssmk_spark.pipeline.inputs import open_input
 from ssmk_spark.pipeline.run import open_run
 from ssmk_spark.pipeline.runner import ThreadRunner
+from ssmk_spark.pipeline.survey import survey
+from ssmk_spark.report.page import Thumbnails
 from ssmk_spark.report.pictures import content_of
 from ssmk_spark.sources.division import divide_rows
 from ssmk_spark.sources.packs import listing
+from ssmk_spark.sources.reading import digest_of
+from ssmk_spark.store.collections import StoredAddress
 from ssmk_spark.store.layout import Store
 from ssmk_spark.store.manifests import GramManifest
 from ssmk_spark.store.output import Results
 from ssmk_spark.store.surveys import FINDING, load_findings, load_pack_indexes, save_findings
 from tests.helpers import SMALL, read_csv, sets, ssmk
+from tests.sources.inputs import opened
 from tests.sources.packing import (
     PACKINGS,
     as_hugging_face,
@@ -230,3 +236,47 @@ def test_a_store_gets_under_one_request_for_50_images(s3, tmp_path):  # noqa: F8
     for key in s3.keys("packed"):
         s3.client.delete_object(Bucket="bucket", Key=key)
     assert content_of(image) is None
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_report_reads_its_pictures_together(packing, images, tmp_path, monkeypatch):
+    files = files_of(images)
+    items = [item.with_digest(digest_of(files[item.id])) for item in opened(packing(tmp_path, files)).items]
+    stored = [replace(item, reader=StoredAddress(item.reader.address)) for item in items]
+    reads, read_range = [], Location.read_range
+    monkeypatch.setattr(Location, "read_range", lambda *given: reads.append(given) or read_range(*given))
+    for some in (items, stored):
+        reads.clear()
+        figures = list(map(Thumbnails(None), reversed(some)))
+        assert len({figure.picture for figure in figures} - {None}) == len(files)
+        assert len(reads) <= 6
+
+
+def test_a_manifest_of_loose_and_packed_images_reads_the_packed_together(images, tmp_path, monkeypatch):
+    files = files_of(images)
+    as_tar(tmp_path, files)
+    paths = [str(images / name) for name in list(files)[:2]] + [f"photos.tar#{name}" for name in list(files)[2:]]
+    (tmp_path / "list.csv").write_text("\n".join(["path", *paths]))
+    items = opened(tmp_path / "list.csv", labelled=False).items
+    reads, read_range = [], Location.read_range
+    monkeypatch.setattr(Location, "read_range", lambda *given: reads.append(given) or read_range(*given))
+    with open_run(Results.of(GramManifest), Settings(), Location.parse(tmp_path / "out"), ThreadRunner()) as run:
+        found = survey(run, items[::-1]).items
+    assert len(reads) <= 2
+    assert [item.digest for item in found] == [digest_of(item.reader.read()) for item in items[::-1]]
+
+
+@pytest.mark.slow
+def test_a_manifest_in_a_store_takes_two_requests_an_image(s3, images, tmp_path):  # noqa: F811
+    def requests():
+        s3.requests.clear()
+        printed = ssmk("grids", s3.uri("listed/list.csv"), "--out", tmp_path, *SMALL, "--set", "vocabulary.images=2")
+        assert "36 images, 1 skipped" in printed
+        return Counter(method for method, key, _ in s3.requests if key.endswith(".png") and "gone" not in key)
+
+    files = files_of(images)
+    s3.put_folder("listed", images)
+    s3.put("listed/list.csv", "\n".join(["path", *files, "gone.png"]).encode())
+    time.sleep(2.1)  # a file that was written just now has no stamp
+    assert requests() == {"GET": 2 * 36, "HEAD": 1}  # one image shows that tasks can see the store
+    assert requests() == {"HEAD": 36 + 1}

@@ -97,6 +97,10 @@ def as_tar(folder, files):
     return write_tar(folder / "photos.tar", {f"./{name}": data for name, data in files.items()})
 
 
+def as_gzipped_tar(folder, files):
+    return write_tar(folder / "photos.tar.gz", {f"photos/{name}": data for name, data in files.items()}, "w:gz")
+
+
 def as_zip(folder, files):
     wrapped = {f"My photos/{name}": data for name, data in files.items()}
     litter = {f"__MACOSX/My photos/._{number}.png": b"x" for number in range(2)} | {"My photos/.DS_Store": b"x"}
@@ -114,4 +118,4 @@ def as_webdataset(folder, files):
     return folder
 
 
-PACKINGS = (as_binary_files, as_hugging_face, as_tar, as_zip, as_webdataset)
+PACKINGS = (as_binary_files, as_hugging_face, as_tar, as_gzipped_tar, as_zip, as_webdataset)

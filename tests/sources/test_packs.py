@@ -1,5 +1,6 @@
 """Listing and reading tar, zip and Parquet packs."""
 
+import gzip
 import os
 import pickle
 import random
@@ -15,7 +16,7 @@ from ssmk_spark.files import parquet_pages
 from ssmk_spark.files.location import Location
 from ssmk_spark.sources import reading
 from ssmk_spark.sources.base import reader_at
-from ssmk_spark.sources.packs import tables, tars
+from ssmk_spark.sources.packs import gzipped_tars, members, tables, tars
 from ssmk_spark.sources.reading import iter_contents
 from tests.sources.inputs import listed, opened, touch
 from tests.sources.packing import (
@@ -178,16 +179,47 @@ def test_what_lies_beside_packs(tmp_path, caplog):
         opened(write_zip(tmp_path / "list.xlsx", named("[Content_Types].xml")))
 
 
-@pytest.mark.parametrize(
-    ("name", "mode", "tool"),
-    [("a.tar.gz", "w:gz", "gunzip"), ("a.tbz2", "w:bz2", "bunzip2"), ("a.tar", "w:gz", "gunzip")],
-)
-def test_a_compressed_tar_is_refused_with_the_mend(name, mode, tool, tmp_path):
-    with pytest.raises(InputError, match=f"compressed tar.*{tool} < {name} > a(-plain)?.tar"):
+@pytest.mark.parametrize(("name", "mode", "tool"), [("a.tar.xz", "w:xz", "unxz"), ("a.tbz2", "w:bz2", "bunzip2")])
+def test_a_slowly_compressed_tar_is_refused_with_the_mend(name, mode, tool, tmp_path):
+    with pytest.raises(InputError, match=f"compressed tar.*{tool} < {name} > a.tar"):
         opened(write_tar(tmp_path / name, noise(2), mode))
 
 
-def test_links_long_names_and_joined_tars(tmp_path):
+@pytest.mark.parametrize("name", ["a.tar.gz", "a.TGZ", "a.tar"])
+def test_a_gzipped_tar_is_read_up_to_its_limits(name, tmp_path, monkeypatch):
+    pack = write_tar(tmp_path / name, noise(6), "w:gz")
+    assert contents(pack) == noise(6)
+    whole = pack.read_bytes()
+    for damaged in (whole[:-1], whole[:900], whole[:900] + bytes(4) + whole[904:]):
+        pack.write_bytes(damaged)
+        with pytest.raises(InputError, match="is not a whole"):
+            opened(pack)
+    monkeypatch.setattr(members, "_FREELY_EXPANDED_BYTES", 100)
+    with pytest.raises(InputError, match="expands over 100 times"):
+        opened(write_tar(pack, {"a.png": bytes(1 << 20)}, "w:gz"))
+    monkeypatch.setattr(gzipped_tars, "MAX_PACK_BYTES", 100)
+    with pytest.raises(InputError, match=f"over 100 bytes.*gunzip < {name} > a(-plain)?.tar"):
+        opened(pack)
+
+
+def test_webdataset_keys_may_repeat(tmp_path):
+    parts = [write_tar(tmp_path / label, {"0.cls": label.encode(), "0.jpg": label.encode()}) for label in "ab"]
+    (tmp_path / "x.tar").write_bytes(b"".join(part.read_bytes() for part in parts))
+    items = opened(tmp_path / "x.tar").items
+    assert [(item.label, item.reader.read()) for item in items] == [("a", b"a"), ("b", b"b")]
+    assert len({item.id for item in items}) == 2
+
+
+def test_a_page_is_refused_for_expanding_and_not_for_its_size(tmp_path, monkeypatch):
+    assert tables.MAX_STRETCH_BYTES > 1 << 31
+    monkeypatch.setattr(members, "_FREELY_EXPANDED_BYTES", 100)
+    assert contents(write_binary_files(tmp_path / "x.parquet", noise(4))) == noise(4)
+    blank = write_binary_files(tmp_path / "y.parquet", {"a.png": bytes(1 << 20)}, compression="zstd")
+    assert "expands over 100 times" in contents(blank)["a.png"]
+
+
+@pytest.mark.parametrize(("file_name", "compress"), [("both", bytes), ("both.tgz", gzip.compress)])
+def test_links_long_names_and_joined_tars(file_name, compress, tmp_path):
     long, not_text = "cat/" + "n" * 200 + ".png", os.fsdecode(b"cat/\xff.png")
     first = write_tar(tmp_path / "1", {"cat/1.png": b"old", long: b"long", not_text: b"raw"}, format=tarfile.GNU_FORMAT)
     with tarfile.open(write_tar(tmp_path / "2", {"cat/1.png": b"new"}), "a") as archive:
@@ -195,8 +227,9 @@ def test_links_long_names_and_joined_tars(tmp_path):
             header = tarfile.TarInfo(f"dog/{name}.png")
             header.type, header.linkname = kind.encode(), target
             archive.addfile(header)
-    (tmp_path / "both").write_bytes(first.read_bytes() + (tmp_path / "2").read_bytes())
-    assert contents(tmp_path / "both") == {
+    joined, both = first.read_bytes() + (tmp_path / "2").read_bytes(), tmp_path / file_name
+    both.write_bytes(compress(joined))
+    assert contents(both) == {
         **dict.fromkeys(("cat/1.png", "dog/h.png", "dog/s.png"), b"new"),
         long: b"long",
         "cat/\\xff.png": b"raw",
@@ -234,7 +267,7 @@ def test_members_past_the_limits_are_refused_unread(tmp_path, reads, monkeypatch
         (lambda: zip_claiming(3 << 30), "larger than the limit"),
         (lambda: zip_claiming(900 << 20), "expands over 100 times"),
         (lambda: write_tar(tmp_path / "x.tar", noise(1)), "larger than the limit"),
-        (lambda: write_binary_files(tmp_path / "x.parquet", noise(1)), "smaller row groups"),
+        (lambda: write_binary_files(tmp_path / "x.parquet", noise(1)), "larger than the limit"),
     ):
         items = opened(write()).items
         reads.clear()

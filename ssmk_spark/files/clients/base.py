@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 from pyarrow import fs
 
-from ssmk_spark.files.backend import check_unchanged
+from ssmk_spark.files.backend import Entry, check_unchanged
 from ssmk_spark.files.clients.handles import Handles
 
 
@@ -45,6 +45,10 @@ class Client(ABC):
     def read(self, key: str, limit: int | None) -> bytes:
         with self.system.open_input_file(key) as file:
             return self._read_within(file, 0, file.size() if limit is None else limit)
+
+    def read_with_entry(self, key: str, limit: int) -> tuple[bytes, Entry] | None:
+        """None unless one request brings both."""
+        return None
 
     def read_range(self, key: str, start: int, count: int, size: int | None) -> bytes:
         file = self.handles.get(key)

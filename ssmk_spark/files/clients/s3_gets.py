@@ -25,6 +25,7 @@ class Answer:
 
     data: bytes
     size: int
+    modified_ns: int
 
 
 class Gets:
@@ -72,6 +73,7 @@ class Gets:
             raise OSError(str(error)) from None
         except exceptions.BotoCoreError:
             return None
+        modified_ns = int(response["LastModified"].timestamp()) * 10**9 if "LastModified" in response else 0
         if "ContentRange" in response:
-            return Answer(data, int(response["ContentRange"].rpartition("/")[2]))
-        return Answer(data[start:][:count], len(data))
+            return Answer(data, int(response["ContentRange"].rpartition("/")[2]), modified_ns)
+        return Answer(data[start:][:count], len(data), modified_ns)

@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.sources.packs.formats import FORMATS
@@ -14,8 +15,18 @@ _PLACED = re.compile(rf"(?P<name>.*)@(?P<place>({'|'.join(FORMATS)})(:-?\d+)+)",
 
 def reader_at(address: str) -> Reader | None:
     """The reader of the file or the packed image that has this `address`. Any other kind cannot be read back."""
+    return _reader_at(address, _pack_at)
+
+
+def readers_at(addresses: Iterable[str]) -> list[Reader | None]:
+    """`reader_at` of each, with one look at each pack."""
+    pack_at = cache(_pack_at)
+    return [_reader_at(address, pack_at) for address in addresses]
+
+
+def _reader_at(address: str, pack_at: Callable[[str], Pack | None]) -> Reader | None:
     try:
-        member, file = _member_at(address), file_at(address)
+        member, file = _member_at(address, pack_at), file_at(address)
     except InputError:
         return None
     # The name of a member whose pack is gone would become part of a URI's options.
@@ -33,13 +44,17 @@ def iter_cuts(text: str) -> Iterator[tuple[str, str]]:
     return ((text[: mark.start()], text[mark.end() :]) for mark in re.finditer("#", text) if mark.start())
 
 
-def _member_at(address: str) -> Member | None:
+def _member_at(address: str, pack_at: Callable[[str], Pack | None]) -> Member | None:
     member, place = name_and_place(address)
     format, *numbers = place.split(":")
     for pack_address, name in iter_cuts(member) if place else ():
-        file, asked_ns = file_at(pack_address), time.time_ns()
-        if (entry := file.stat()).size >= 0:
-            # What is remembered of a pack must not outlive a change, so one without a stamp gets a new one each time.
-            pack = Pack(file, entry.size, stamp_of(entry, asked_ns) or str(asked_ns))
+        if pack := pack_at(pack_address):
             return FORMATS[format].member_at(pack, name, list(map(int, numbers)))
     return None
+
+
+def _pack_at(address: str) -> Pack | None:
+    file, asked_ns = file_at(address), time.time_ns()
+    entry = file.stat()
+    # What is remembered of a pack must not outlive a change, so one without a stamp gets a new one each time.
+    return Pack(file, entry.size, stamp_of(entry, asked_ns) or str(asked_ns)) if entry.size >= 0 else None

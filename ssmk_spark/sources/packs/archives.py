@@ -2,7 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 from ssmk_spark.files.tables import printable
 from ssmk_spark.sources.candidate import is_hidden, named_as_image
@@ -23,22 +25,41 @@ def holds_label(path: str) -> bool:
     return path.endswith(".cls")
 
 
-def index_of(places: Mapping[str, list[int]], labels: Mapping[str, bytes]) -> Index:
-    """From the numbers of each member by its path, and the content of those that hold a label.
+class Entry(NamedTuple):
+    """A member, the numbers by which its format finds it, and its content if it holds a label."""
 
-    A sidecar, such as `7.json` or `7.cls` beside `7.jpg`, is not listed.
-    """
-    images = {key for path in places if named_as_image(path) for key in _sample_keys(path)}
-    paths = [path for path in places if named_as_image(path) or images.isdisjoint(_sample_keys(path))]
-    paths.sort(key=places.__getitem__)
-    index = Index(list(paths), [list(column) for column in zip(*map(places.get, paths), strict=True)])
-    cells = [
-        next((labels[name] for key in _sample_keys(path) if (name := f"{key}.cls") in labels), None) for path in paths
-    ]
-    if any(cell is not None for cell in cells):
-        texts = ((cell or b"").decode(errors="backslashreplace").strip() for cell in cells)
+    path: str
+    place: list[int]
+    label: bytes | None = None
+
+
+def index_of(entries: Sequence[Entry]) -> Index:
+    """From the members in stored order. A sidecar, such as `7.json` or `7.cls` beside `7.jpg`, is not listed."""
+    namesakes: dict[str, list[Entry]] = {}
+    for entry in entries:
+        namesakes.setdefault(entry.path, []).append(entry)
+    images = {key for path in namesakes if named_as_image(path) for key in _sample_keys(path)}
+    paths = [path for path in namesakes if named_as_image(path) or images.isdisjoint(_sample_keys(path))]
+    listed = sorted((entry for path in paths for entry in _labelled(path, namesakes)), key=attrgetter("place"))
+    places = zip(*(entry.place for entry in listed), strict=True)
+    index = Index([entry.path for entry in listed], list(map(list, places)))
+    if any(entry.label is not None for entry in listed):
+        texts = ((entry.label or b"").decode(errors="backslashreplace").strip() for entry in listed)
         index.columns["label"] = ["" if text == _NO_LABEL else text for text in texts]
     return index
+
+
+def _labelled(path: str, namesakes: Mapping[str, list[Entry]]) -> list[Entry]:
+    """The members of this name that count, with their sidecars' labels.
+
+    As when an archive is unpacked, a later member replaces an earlier one. But WebDataset's keys may repeat, so
+    members that each have a label of their own all count.
+    """
+    entries = namesakes[path]
+    sidecars = next((namesakes[name] for key in _sample_keys(path) if (name := f"{key}.cls") in namesakes), [])
+    if len(sidecars) != len(entries):
+        return [Entry(path, entries[-1].place, sidecars[-1].label if sidecars else None)]
+    return [Entry(path, entry.place, sidecar.label) for entry, sidecar in zip(entries, sidecars, strict=True)]
 
 
 def _sample_keys(path: str) -> list[str]:

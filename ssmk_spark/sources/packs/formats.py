@@ -2,13 +2,12 @@
 
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.files.location import Location
-from ssmk_spark.sources.packs import tables, tars, zips
+from ssmk_spark.sources.packs import gzipped_tars, tables, tars, zips
 from ssmk_spark.sources.packs.members import Index, Member, Pack
 
 
@@ -29,7 +28,7 @@ class Format(Protocol):
 
 
 TABLE = "row"
-FORMATS: dict[str, Format] = {"tar": tars, "zip": zips, TABLE: tables}
+FORMATS: dict[str, Format] = {"tar": tars, "tgz": gzipped_tars, "zip": zips, TABLE: tables}
 """By the word with which their members' `place` begins."""
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(tar|zip|tar\.(gz|bz2|xz|zstd?|lz4)|tgz|tbz2?|txz|tzst|7z|rar)$", re.IGNORECASE)
@@ -49,7 +48,7 @@ def stem_of(name: str) -> str:
 
 
 def archive_format(file: Location, head: bytes = b"") -> str | None:
-    """By its first bytes if they tell, and else by its name. Refuses one that cannot be read in parts."""
+    """By its first bytes if they tell, and else by its name. Refuses a kind that is not read."""
     if _TAR_START.match(head):
         return "tar"
     if head.startswith(_ZIP_STARTS):
@@ -57,13 +56,11 @@ def archive_format(file: Location, head: bytes = b"") -> str | None:
     if not named_as_archive(file.name):
         return None
     suffix = file.name.rpartition(".")[2].lower()
-    if suffix in FORMATS and not head.startswith(_GZIP_START):
+    if suffix == "gz" or head.startswith(_GZIP_START):
+        return "tgz"
+    if suffix in FORMATS:
         return suffix
     if suffix in ("7z", "rar"):
         raise InputError(f"{file} is a {suffix} archive, which cannot be read in parts. Pack it as a tar or a zip.")
-    tool = _DECOMPRESSORS.get(suffix.removeprefix("t")[:2], "gunzip")
-    plain = stem_of(file.name) + ("-plain.tar" if suffix == "tar" else ".tar")
-    raise InputError(
-        f"{file} is a compressed tar, which every task would have to read from its start. Keep it as a plain tar "
-        f"instead, since images hardly compress: {tool} < {shlex.quote(file.name)} > {shlex.quote(plain)}"
-    )
+    tool = _DECOMPRESSORS[suffix.removeprefix("t")[:2]]
+    raise gzipped_tars.refusal(file, "a compressed tar, and of those only .tar.gz is read", tool)

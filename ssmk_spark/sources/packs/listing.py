@@ -12,7 +12,7 @@ from ssmk_spark.sources.packs.formats import FORMATS
 from ssmk_spark.sources.packs.members import Index, Pack
 from ssmk_spark.sources.workers import Workers
 
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 """Raise it whenever a pack's index would come out differently."""
 _LIGHT_BYTES = 128 * MEGABYTE
 _PACKS_AHEAD = 4

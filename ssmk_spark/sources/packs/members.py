@@ -6,9 +6,11 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from ssmk_spark.core.errors import RunError, UnreadableImageError
+from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.ranges import SizedFile, Span, iter_spans
 from ssmk_spark.files.tables import printable
@@ -16,6 +18,15 @@ from ssmk_spark.sources.readers import Reader
 
 Found = bytes | UnreadableImageError
 """A member's content, or what is wrong with it."""
+
+_FREELY_EXPANDED_BYTES, _MOST_EXPANSION = 128 * MEGABYTE, 100
+
+
+def over_expansion(stored: int, expanded: int) -> str | None:
+    """Why bytes that grow like this are not decompressed, if so. Images hardly compress."""
+    if expanded > max(_FREELY_EXPANDED_BYTES, _MOST_EXPANSION * stored):
+        return f"expands over {_MOST_EXPANSION} times, to {expanded:,} bytes"
+    return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +86,7 @@ class Member(Reader):
     @property
     @abstractmethod
     def spans(self) -> Sequence[Span]:
-        """The bytes of the pack that it is unpacked from; none if it is refused unread."""
+        """The bytes of the pack that it is unpacked from; none if it is refused unread, or if `unpack` streams them."""
 
     @property
     def bundle(self) -> Any:
@@ -111,7 +122,7 @@ def stored_order(member: Member) -> tuple[str, int]:
 
 def iter_members(members: Sequence[Member]) -> Iterator[Found]:
     """The content of members that come in stored order."""
-    bundles = [list(together) for _, together in groupby(members, lambda member: id(member.bundle))]
+    bundles = [list(together) for _, together in groupby(members, attrgetter("pack", "bundle"))]
     data = iter_spans((first.pack, span) for first, *_ in bundles for span in first.spans)
     for together in bundles:
         first = together[0]

@@ -16,11 +16,11 @@ from ssmk_spark.files.parquet import Part, cell_text, damage_as_input_error, par
 from ssmk_spark.files.parquet_pages import Stretch, chunk_span, iter_cells, stretches_of
 from ssmk_spark.files.ranges import Span, WindowFile
 from ssmk_spark.sources.columns import columns_of, places_of
-from ssmk_spark.sources.packs.members import Found, Index, Member, Pack
+from ssmk_spark.sources.packs.members import Found, Index, Member, Pack, over_expansion
 from ssmk_spark.sources.split_column import holds_text
 
-MAX_STRETCH_BYTES = 220 * MEGABYTE
-"""Decoding holds a page about three times over, and a task has 1 GB."""
+MAX_STRETCH_BYTES = 2200 * MEGABYTE
+"""Above the 2 GB that Parquet allows a page. pandas fills one with 1,024 photos, however large they are."""
 
 _BYTES_NAMES = ("content", "bytes")
 _IMAGE_NAMES = ("image", "img")
@@ -62,17 +62,18 @@ class RowMember(Member):
 
     @property
     def spans(self) -> Sequence[Span]:
-        return self.stretch.spans if self.stretch.expanded <= MAX_STRETCH_BYTES else ()
+        return () if self._refusal() else self.stretch.spans
+
+    def _refusal(self) -> str | None:
+        if self.stretch.expanded > MAX_STRETCH_BYTES:
+            return f"in a Parquet page that is damaged, or larger than the limit of {MAX_STRETCH_BYTES:,} bytes"
+        reason = over_expansion(sum(span.length for span in self.stretch.spans), self.stretch.expanded)
+        return reason and f"in a Parquet page that {reason}"
 
     @classmethod
     def unpack(cls, members: Sequence["RowMember"], data: list[memoryview]) -> Iterator[Found]:
         stretch, done = members[0].stretch, 0
-        reason = "damaged in the Parquet file"
-        if not data:
-            reason = (
-                f"in Parquet pages that expand past the limit of {MAX_STRETCH_BYTES:,} bytes; "
-                "write the table with smaller row groups, such as row_group_size=50"
-            )
+        reason = members[0]._refusal() or "damaged in the Parquet file"
         with suppress(pa.ArrowException, OSError):
             for row, cell in enumerate(iter_cells(stretch, data) if data else (), stretch.first_row):
                 while members[done].row == row:

@@ -2,13 +2,13 @@
 
 import posixpath
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from ssmk_spark.core.errors import InputError, UnreadableImageError
 from ssmk_spark.files.ranges import Span, WindowFile
-from ssmk_spark.sources.packs.archives import LONGEST_LABEL_BYTES, holds_label, index_of, member_path
+from ssmk_spark.sources.packs.archives import LONGEST_LABEL_BYTES, Entry, holds_label, index_of, member_path
 from ssmk_spark.sources.packs.members import Found, Index, Member, Pack
 from ssmk_spark.sources.readers import MAX_FILE_BYTES, too_large
 
@@ -26,7 +26,7 @@ class TarMember(Member):
     length: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TarMember, (self.pack, self.name, self.start, self.length)
+        return type(self), (self.pack, self.name, self.start, self.length)
 
     @property
     def position(self) -> int:
@@ -42,15 +42,16 @@ class TarMember(Member):
 
     @property
     def spans(self) -> Sequence[Span]:
-        return [Span(self.start, self.start + self.length)] if 0 <= self.length <= MAX_FILE_BYTES else []
+        return [] if self.refusal() else [Span(self.start, self.start + self.length)]
+
+    def refusal(self) -> UnreadableImageError | None:
+        if self.length == _NOT_STORED:
+            return UnreadableImageError("a sparse file, or a link to a file outside the tar")
+        return too_large() if self.length > MAX_FILE_BYTES else None
 
     @classmethod
     def unpack(cls, members: Sequence["TarMember"], data: list[memoryview]) -> Iterator[Found]:
-        for member in members:
-            if member.length == _NOT_STORED:
-                yield UnreadableImageError("a sparse file, or a link to a file outside the tar")
-            else:
-                yield bytes(data[0]) if data else too_large()
+        return (member.refusal() or bytes(data[0]) for member in members)
 
 
 def members(pack: Pack, index: Index, names: Sequence[str]) -> Iterator[Member]:
@@ -66,34 +67,39 @@ def bytes_to_index(pack: Pack) -> int:
 
 
 def read_index(pack: Pack) -> Index:
-    """As when it is unpacked, a later member replaces an earlier one of the same name."""
     file = WindowFile(pack, pack.economy.request)
-    places: dict[str, list[int]] = {}
-    links: dict[str, str | None] = {}
-    labels: dict[str, bytes] = {}
-    for header in _iter_headers(file):
-        # Past a large member, the next header is likely to be alone in its window too.
+
+    def adapt_window(header: tarfile.TarInfo) -> None:
+        """Past a large member, the next header is likely to be alone in its window too."""
         file.ahead = _SHORT_WINDOW_BYTES if header.size > pack.economy.gap else pack.economy.request
+
+    return index_by_walking(cast(IO[bytes], file), pack, adapt_window)
+
+
+def index_by_walking(file: IO[bytes], pack: Pack, on_header: Callable[[tarfile.TarInfo], None]) -> Index:
+    """`on_header` is called before the walk passes that member's content."""
+    entries: list[Entry] = []
+    links: dict[int, str | None] = {}
+    for header in _iter_headers(file, pack):
+        on_header(header)
         if header.isdir() or not (path := member_path(header.name)):
             continue
-        is_whole = header.isreg() and not header.issparse()
-        places[path] = [header.offset_data, header.size if is_whole else _NOT_STORED]
-        links.pop(path, None)
+        is_whole, label = header.isreg() and not header.issparse(), None
         if header.islnk() or header.issym():
             folder = posixpath.dirname(path) if header.issym() else ""
-            links[path] = member_path(posixpath.join(folder, header.linkname))
+            links[len(entries)] = member_path(posixpath.join(folder, header.linkname))
         elif is_whole and holds_label(path):
             file.seek(header.offset_data)
-            labels[path] = file.read(min(header.size, LONGEST_LABEL_BYTES))
-    for path, target in links.items():
-        if target in places:
-            places[path] = places[target]
-        if target in labels:
-            labels[path] = labels[target]
-    return index_of(places, labels)
+            label = file.read(min(header.size, LONGEST_LABEL_BYTES))
+        entries.append(Entry(path, [header.offset_data, header.size if is_whole else _NOT_STORED], label))
+    by_path = {entry.path: entry for entry in entries} if links else {}
+    for number, target in links.items():
+        if target in by_path:
+            entries[number] = by_path[entries[number].path] = by_path[target]._replace(path=entries[number].path)
+    return index_of(entries)
 
 
-def _iter_headers(file: WindowFile) -> Iterator[tarfile.TarInfo]:
+def _iter_headers(file: IO[bytes], pack: Pack) -> Iterator[tarfile.TarInfo]:
     """The headers of all members, also where several tars were joined.
 
     tarfile takes a damaged header or the file's end for the archive's end, so the true end is checked here.
@@ -103,34 +109,32 @@ def _iter_headers(file: WindowFile) -> Iterator[tarfile.TarInfo]:
     while position is not None:
         file.seek(position)
         try:
-            archive = tarfile.TarFile(fileobj=cast(IO[bytes], file), encoding="utf-8")
+            archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
             while header := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
                 last = header
                 yield header
+            position = _next_archive(file, Span(position, archive.offset))
+        except InputError:  # such as a denied read, which is a ValueError too
+            raise
         except (tarfile.TarError, ValueError):
-            raise _damaged(file, last) from None
-        position = _next_archive(file, Span(position, archive.offset), last)
+            where = f"at or after its member {member_path(last.name) or last.name!a}" if last else "at its start"
+            raise InputError(
+                f"{pack.location} is not a whole tar file: it is cut short or damaged {where}. "
+                "Copy it again, or move it away."
+            ) from None
 
 
-def _next_archive(file: WindowFile, members: Span, last: tarfile.TarInfo | None) -> int | None:
+def _next_archive(file: IO[bytes], members: Span) -> int | None:
     """Where another tar starts after these members, if one does. A tar ends in zeros that fill up its last record."""
     file.seek(members.stop)
     padding = file.read(_MOST_PADDING_BYTES + 1)
     zeros = len(padding) - len(padding.lstrip(b"\0"))
     # Endless zeros are the room that a download had reserved.
     if not tarfile.BLOCKSIZE <= zeros <= _MOST_PADDING_BYTES:
-        raise _damaged(file, last)
-    if members.stop + zeros == file.file.size:
+        raise tarfile.ReadError
+    if zeros == len(padding):
         return None
     if (members.length + zeros) % tarfile.RECORDSIZE:
-        raise _damaged(file, last)
+        raise tarfile.ReadError
     return members.stop + zeros
-
-
-def _damaged(file: WindowFile, last: tarfile.TarInfo | None) -> InputError:
-    where = f"at or after its member {member_path(last.name) or last.name!a}" if last else "at its start"
-    return InputError(
-        f"{file.file.location} is not a whole tar file: it is cut short or damaged {where}. "
-        "Copy it again, or move it away."
-    )

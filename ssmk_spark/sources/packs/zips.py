@@ -11,10 +11,9 @@ from functools import lru_cache
 from typing import Any
 
 from ssmk_spark.core.errors import InputError, UnreadableImageError
-from ssmk_spark.core.memory import MEGABYTE
 from ssmk_spark.files.ranges import Span, WindowFile
-from ssmk_spark.sources.packs.archives import LONGEST_LABEL_BYTES, holds_label, index_of, member_path
-from ssmk_spark.sources.packs.members import Found, Index, Member, Pack, iter_members
+from ssmk_spark.sources.packs.archives import LONGEST_LABEL_BYTES, Entry, holds_label, index_of, member_path
+from ssmk_spark.sources.packs.members import Found, Index, Member, Pack, iter_members, over_expansion
 from ssmk_spark.sources.readers import MAX_FILE_BYTES, too_large
 
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
@@ -28,7 +27,6 @@ _END_MARK, _END_RECORD = b"PK\5\6", struct.Struct("<6xH")
 _MANY = 0xFFFF
 """The count of members in a zip64's end record."""
 _TAIL_BYTES = 256 << 10
-_FREELY_EXPANDED_BYTES, _MOST_EXPANSION = 128 * MEGABYTE, 100
 _DIRECTORY_SHARE = 8
 """Indexing a zip takes about as long as indexing a tar that is this many times smaller."""
 
@@ -67,8 +65,8 @@ class ZipMember(Member):
     def _refusal(self) -> UnreadableImageError | None:
         if max(self.length, self.stop - self.start) > MAX_FILE_BYTES:
             return too_large()
-        if self.length > max(_FREELY_EXPANDED_BYTES, _MOST_EXPANSION * (self.stop - self.start)):
-            return UnreadableImageError(f"expands over {_MOST_EXPANSION} times, to {self.length:,} bytes")
+        if reason := over_expansion(self.stop - self.start, self.length):
+            return UnreadableImageError(reason)
         if self.method == _ENCRYPTED:
             return UnreadableImageError("encrypted; make the zip without a password")
         if self.method not in _METHODS:
@@ -126,7 +124,8 @@ def read_index(pack: Pack) -> Index:
     sidecars = [ZipMember(pack, path, *place) for path, place in places.items() if holds_label(path)]
     sidecars = [sidecar for sidecar in sidecars if sidecar.length <= LONGEST_LABEL_BYTES]
     contents = zip(sidecars, iter_members(sidecars), strict=True)
-    return index_of(places, {sidecar.name: found if isinstance(found, bytes) else b"" for sidecar, found in contents})
+    labels = {sidecar.name: found if isinstance(found, bytes) else b"" for sidecar, found in contents}
+    return index_of([Entry(path, place, labels.get(path)) for path, place in places.items()])
 
 
 def _read_directory(pack: Pack) -> dict[str, list[int]]:

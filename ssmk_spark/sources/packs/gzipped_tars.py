@@ -1,0 +1,95 @@
+"""`.tar.gz` files. They cannot be read in parts, so a task streams one from its start up to its own last member.
+
+A limit on the file's size bounds what that costs a task.
+"""
+
+import gzip
+import posixpath
+import shlex
+import tarfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter
+from typing import IO, cast
+
+from ssmk_spark.core.errors import InputError
+from ssmk_spark.core.memory import MEGABYTE
+from ssmk_spark.files.location import Location
+from ssmk_spark.files.ranges import Span, WindowFile
+from ssmk_spark.sources.packs import tars
+from ssmk_spark.sources.packs.members import Found, Index, Member, Pack, over_expansion
+
+MAX_PACK_BYTES = 2000 * MEGABYTE
+
+
+class GzippedMember(tars.TarMember):
+    """`start` counts the bytes of the tar inside."""
+
+    __slots__ = ()
+
+    @property
+    def place(self) -> str:
+        return f"tgz:{self.start}:{self.length}"
+
+    @property
+    def bundle(self) -> Pack:
+        return self.pack
+
+    @property
+    def spans(self) -> Sequence[Span]:
+        return []
+
+    @classmethod
+    def unpack(cls, members: Sequence[tars.TarMember], data: list[memoryview]) -> Iterator[Found]:
+        with _tar_inside(members[0].pack) as tar:
+            # Links share their bytes, and a seek backwards would start from the top again.
+            for _, (first, *links) in groupby(members, attrgetter("start")):
+                tar.seek(first.start)
+                yield from [first.refusal() or tar.read(first.length)] * (1 + len(links))
+
+
+@contextmanager
+def _tar_inside(pack: Pack) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.GzipFile(fileobj=WindowFile(pack, pack.economy.request), mode="rb") as tar:
+            yield cast(IO[bytes], tar)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{pack.address} is not a whole gzip file: it is cut short or damaged ({error}). "
+            "Copy it again, or move it away."
+        ) from None
+
+
+def members(pack: Pack, index: Index, names: Sequence[str]) -> Iterator[Member]:
+    return (GzippedMember(pack, *row) for row in zip(names, *index.places, strict=True))
+
+
+def member_at(pack: Pack, name: str, numbers: Sequence[int]) -> Member | None:
+    return GzippedMember(pack, name, *numbers) if len(numbers) == 2 else None
+
+
+def bytes_to_index(pack: Pack) -> int:
+    return pack.size
+
+
+def read_index(pack: Pack) -> Index:
+    if pack.size > MAX_PACK_BYTES:
+        raise refusal(pack.location, f"a .tar.gz of over {MAX_PACK_BYTES:,} bytes, too much for each task to stream")
+
+    def refuse_bomb(header: tarfile.TarInfo) -> None:
+        if reason := over_expansion(pack.size, header.offset_data + header.size):
+            raise refusal(pack.location, f"a .tar.gz that {reason}")
+
+    with _tar_inside(pack) as tar:
+        return tars.index_by_walking(tar, pack, refuse_bomb)
+
+
+def refusal(file: Location, what: str, tool: str = "gunzip") -> InputError:
+    stem, suffix = posixpath.splitext(file.name)
+    plain = stem.removesuffix(".tar") + ("-plain.tar" if suffix == ".tar" else ".tar")
+    return InputError(
+        f"{file} is {what}. Keep it as a plain tar instead, since images hardly compress: "
+        f"{tool} < {shlex.quote(file.name)} > {shlex.quote(plain)}"
+    )
