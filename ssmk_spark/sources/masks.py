@@ -12,6 +12,7 @@ from ssmk_spark.core.arithmetic import ceil_div
 from ssmk_spark.core.errors import InputError, UnreadableImageError
 from ssmk_spark.features.decoding import decode
 from ssmk_spark.files.location import Location
+from ssmk_spark.sources.candidate import named_as_image
 from ssmk_spark.sources.items import Item
 from ssmk_spark.sources.reading import read_item
 from ssmk_spark.sources.selection import Selection
@@ -59,7 +60,8 @@ def refuse_masks(items: Sequence[Item], selection: Selection, where: Location) -
 
     Under `selection.group_twins`, those that show no sign of being masks are returned instead.
     """
-    images = [item for item in items if item.expected]
+    # Ids such as `part-0.parquet:7` are no names of files, and say nothing of twins.
+    images = [item for item in items if item.expected and named_as_image(item.id)]
     _refuse_named_masks(images, where)
     passed = []
     for twins in iter_twins(images, selection):

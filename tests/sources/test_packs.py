@@ -7,6 +7,7 @@ import random
 import struct
 import tarfile
 import zipfile
+from itertools import product
 
 import pyarrow as pa
 import pytest
@@ -90,6 +91,7 @@ def test_members_are_read_in_any_order_and_by_their_addresses(packing, tmp_path,
         ({"train": ["a/1.png", "b/1.png"], "test": ["1.png"]}, "train/a/1.png a -, train/b/1.png b -"),
         ({"bus": ["1.png"], "train": ["1.png"]}, "bus/1.png bus -, train/1.png train -"),
         ({"n01440764": ["1.png"], "n01443537": ["2.png"]}, "n01440764/1.png n01440764 -, n01443537/2.png n01443537 -"),
+        ({"a": ["1.png"], "b52": ["1.png"], "c": ["1.png"]}, "a/1.png a -, b52/1.png b52 -, c/1.png c -"),
         ({"cat/0": ["1.png"], "dog/0": ["1.png"]}, "cat/1.png cat -, dog/1.png dog -"),
         ({"s-0": ["1.png"], "s-1": ["2.png"]}, "1.png - -, 2.png - -"),
         ({"s-0": ["s-0/a/1.png"], "s-1": ["s-1/b/1.png"]}, "a/1.png a -, b/1.png b -"),
@@ -144,6 +146,24 @@ def test_hugging_face_tables(tmp_path):
     assert rows(tmp_path / "data" / "validation-00000-of-00001-aa.parquet") == [("2.jpg", "dog", None)]
 
 
+@pytest.mark.parametrize("path", [None, "zip://{}.jpg::/home/me/.cache/1f2e", "/home/{}/.cache/1.jpg"])
+def test_every_labelled_row_counts_whatever_its_path(path, tmp_path):
+    for split in ("train", "test"):
+        files = [(path and path.format(f"{split}{row}"), b"x") for row in range(8)]
+        write_hugging_face(tmp_path / f"{split}-00000-of-00001.parquet", files, [0, 1] * 4, ["cat", "dog"])
+    assert sorted(row[1:] for row in rows(tmp_path)) == sorted([*product(("cat", "dog"), ("test", "train"))] * 4)
+    write_hugging_face(tmp_path / "extra-00000-of-00001.parquet", files, [0, 1] * 4, ["cat", "dog"])
+    with pytest.raises(InputError, match=r"extra-00000-of-00001\.parquet has no split"):
+        opened(tmp_path)
+
+
+def test_the_last_part_of_a_split_zip_is_refused(tmp_path):
+    pack = write_zip(tmp_path / "x.zip", noise(2))
+    pack.write_bytes(pack.read_bytes().replace(b"PK\5\6\0", b"PK\5\6\2"))
+    with pytest.raises(InputError, match="last part of a split zip"):
+        opened(pack)
+
+
 def test_labels_splits_and_groups_of_tables(tmp_path):
     for label, kind in (("007", "train"), ("a%2Fb", "val")):
         columns = {"path": [f"s3a://bucket/raw/{kind}1.jpg"], "content": [b"x"], "set": [kind], "group": [5]}
@@ -152,7 +172,9 @@ def test_labels_splits_and_groups_of_tables(tmp_path):
     assert {item.group for item in opened(tmp_path / "one").items} == {"5"}
     paths = ["/d/train/x/1.jpg", "/d/test/y/2.jpg", "/d/test/.cache/3.jpg"]
     file = write_table(tmp_path / "two.pq", {"path": paths, "bytes": [b"x"] * 3, "Category": [-1, 1, 1]})
-    assert rows(file) == [("test/y/2.jpg", "1", "test"), ("train/x/1.jpg", "-1", "train")]
+    assert [row[1:] for row in rows(file)] == [("1", "test"), ("1", "test"), ("-1", "train")]
+    file = write_table(tmp_path / "two.pq", {"path": paths, "bytes": [b"x"] * 3})
+    assert rows(file) == [("test/y/2.jpg", "y", "test"), ("train/x/1.jpg", "x", "train")]
     file = write_table(tmp_path / "three.pq", {"id": [7], "image": [b"x"], "class": ["a"], "target": ["b"]})
     assert rows(file, labelled=False) == [("7", None, None)]
     with pytest.raises(InputError, match="could be the label: 'class' and 'target'"):

@@ -34,6 +34,8 @@ class PackedImages(ImageSource):
 
     def select(self, selection: Selection) -> None:
         super().select(selection)
+        if selection.labelled:
+            _refuse_pack_without_split(self.items)
         if _tell_namesakes_apart(self.items) and selection.exclusions:
             kept = [item for item in self.items if not selection.excludes(item.id)]
             self.excluded += len(self.items) - len(kept)
@@ -104,6 +106,18 @@ def _warn_of_unread_packs(candidate: Candidate) -> None:
             candidate.location,
             printable(packs[0].name),
         )
+
+
+def _refuse_pack_without_split(items: list[Item]) -> None:
+    """Such as `extra-00000.parquet` beside `train-…` and `test-…`."""
+    if any(item.split for item in items):
+        for item in items:
+            if item.label and item.expected and not item.split:
+                assert isinstance(item.reader, Member)
+                raise InputError(
+                    f"{item.id} in {item.reader.pack.address} has no split, but other images have one. Move that file "
+                    "away, name it for its split (train, validation or test), or fill in its split column."
+                )
 
 
 def _tell_namesakes_apart(items: list[Item]) -> bool:

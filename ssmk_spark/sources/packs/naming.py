@@ -55,7 +55,7 @@ class Indexed:
 
     @property
     def is_numbered(self) -> bool:
-        """Whether it is named as one shard of many, and so not as a class."""
+        """Whether it is named as one shard of many might be."""
         return any(map(str.isdigit, self.stem)) and not _WORDNET_ID.fullmatch(self.stem)
 
     def images(self) -> list[str]:
@@ -70,11 +70,12 @@ def iter_items(packs: list[Indexed], where: Location) -> Iterator[Item]:
     _drop_shared_root([pack for pack in packs if pack.is_table])
     _drop_wrappers([pack for pack in packs if not pack.is_table], where)
     splits, several = _splits_of(packs), len(packs) > 1
+    are_shards = 2 * sum(pack.is_numbered for pack in packs) >= len(packs)  # `b52` beside `cat` and `dog` is a class
     packs.reverse()
     for named_split in splits:
         pack = packs.pop()
         in_folders = not pack.is_table and "label" not in pack.index.columns
-        prefix = _folder_for(pack, named_split) if in_folders and several else ""
+        prefix = _folder_for(pack, named_split, are_shards and pack.is_numbered) if in_folders and several else ""
         yield from _items(pack, prefix, None if in_folders or not named_split else named_split.split)
 
 
@@ -106,14 +107,19 @@ def _settle_split_column(packs: Sequence[Indexed], where: Location) -> None:
 
 
 def _drop_shared_root(tables: Sequence[Indexed]) -> None:
-    """Absolute paths become relative to the folder that holds all images. Hidden files get the name ""."""
+    """Absolute paths become relative to the folder that holds all images.
+
+    Hidden files get the name "". With a label column, every row is meant, wherever its file once lay.
+    """
     paths = [name for pack in tables for name in pack.index.names if name]
     if not paths or not all(map(_ABSOLUTE.match, paths)):
         return
     start = len(_shared_folder(paths))
     del paths
     for index in (pack.index for pack in tables):
-        index.names = [name and _unless_hidden(name[start:]) for name in index.names]
+        index.names = [name and name[start:] for name in index.names]
+        if "label" not in index.columns:
+            index.names = [name and _unless_hidden(name) for name in index.names]
 
 
 def _shared_folder(paths: Sequence[str]) -> str:
@@ -171,11 +177,11 @@ def _splits_of(packs: Sequence[Indexed]) -> list[_NamedSplit | None]:
     return [splits[0] if splits else None for splits in found]
 
 
-def _folder_for(archive: Indexed, named_split: _NamedSplit | None) -> str:
+def _folder_for(archive: Indexed, named_split: _NamedSplit | None, is_shard: bool) -> str:
     """The folders that an archive among others stands for: its split, and its class if it has no folders inside."""
     top = _lone_top_folder(archive)
     folders = [named_split.name] if named_split and not (top and parse_split_name(top)) else []
     if not any("/" in path for path in archive.images()):
-        names = [*archive.folders, *([] if archive.is_numbered else [archive.stem])]
+        names = [*archive.folders, *([] if is_shard else [archive.stem])]
         folders += [name for name in names if not named_split or name != named_split.name]
     return "".join(f"{name}/" for name in folders)

@@ -23,7 +23,8 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """Ends with the lengths of the name and the extra field that lie between it and the content."""
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
-_END_MARK, _END_RECORD = b"PK\5\6", struct.Struct("<6xH")
+_END_MARK, _END_RECORD = b"PK\5\6", struct.Struct("<H4xH")
+"""After its mark: the number of this part of a split zip, and the count of all members."""
 _MANY = 0xFFFF
 """The count of members in a zip64's end record."""
 _TAIL_BYTES = 256 << 10
@@ -158,7 +159,9 @@ def _check_count(file: WindowFile, found: int) -> None:
     """zipfile stops at a damaged entry without a word, so the count in the end record is compared."""
     file.seek(max(0, file.file.size - _TAIL_BYTES))
     _, _, record = file.read().rpartition(_END_MARK)
-    (stated,) = _END_RECORD.unpack_from(record)
+    part, stated = _END_RECORD.unpack_from(record)
+    if part not in (0, _MANY):
+        raise zipfile.BadZipFile("it is the last part of a split zip, which `zip -s 0` joins")
     if stated not in (_MANY, found % (_MANY + 1)):
         raise zipfile.BadZipFile(f"it lists {found:,} of {stated:,} members")
 
