@@ -14,6 +14,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from ssmk_spark.core.errors import InputError, RunError
+from ssmk_spark.files.waiting import any_left_behind
 from ssmk_spark.spark.session import submitted
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ def command(progress: bool = True) -> Callable[[Callable[..., Summary]], click.C
     def decorate(work: Callable[..., Summary]) -> click.Command:
         @functools.wraps(work)
         def run(as_json: bool = False, **arguments: Any) -> None:
+            if os.name == "nt":
+                _exit("Error: Windows is not supported. Run ssmk under WSL, or on Linux.", 2)
             _set_up_logging(logging.INFO if progress else logging.WARNING)
             summary = _or_exit(work, arguments)
             _echo(json.dumps(summary.facts, indent=1) if as_json else "\n".join(summary.lines))
@@ -94,6 +97,8 @@ def _start_spark(master: str | None, no_spark: bool) -> None:
 
 def _exit(message: str, status: int) -> NoReturn:
     _echo(message, err=True)
+    if any_left_behind():  # a plain exit would wait for the dead store, and then abort
+        os._exit(status)
     sys.exit(status)
 
 

@@ -95,7 +95,7 @@ def test_a_dead_store_fails_the_command_within_a_minute(images, tmp_path_factory
     with ExitStack() as stack:
         silent = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512)).getsockname()[1]
         processes = []
-        for name in ("minio", "gcs"):
+        for name in ROOTS:
             emulator = stack.enter_context(running(name, tmp_path_factory.mktemp(name)))
             processes.append(train(emulator))
             wait_until(Store(Location.parse(emulator.uri("model"))).runs.files)
