@@ -20,15 +20,14 @@ PREPARED_BYTES = 900 * MEGABYTE
 """What a loaded model may keep prepared between calls."""
 
 DRIVER_BASE_BYTES = 350_000_000
-DRIVER_BYTES_AN_IMAGE = 3000  # its id, label, location and digest, as Python objects
+DRIVER_BYTES_AN_IMAGE = 1000  # its id, label, location and digest, as Python objects
+NEAR_COPY_BYTES = 150_000_000  # what the search for near-copies adds, and still holds during a fit
 EXACT_BYTES_A_PAIR = 10  # the float64 matrix, and libsvm's cache
 LANDMARK_BYTES_AN_ENTRY = 4  # the float32 rows that the driver holds
 LANDMARK_BYTES_A_PAIR = 26  # the landmarks' own float64 matrix, which becomes its eigenvectors, and LAPACK's work space
 LANDMARK_BYTES_A_WEIGHT = 16  # for each landmark and class: the solver's weight, and the model's in both precisions
+SUMMED_BYTES_A_WEIGHT = 160  # likewise, where tasks sum: the steps that the solver remembers, and its gradients
 LANDMARK_BYTES_A_COEFFICIENT = 4  # for each image and class: the solver's dual coefficient
-SUMMED_BYTES_A_WEIGHT = 120  # likewise, where tasks sum: the steps that the solver remembers, and its gradients
-SUMS_BYTES = 256 * MEGABYTE
-"""What the tasks of one pass may send to the driver."""
 _LEAST_ROWS, _ROWS_A_LANDMARK = 10_000, 5
 _SPENDABLE = 0.9
 
@@ -53,6 +52,16 @@ class TaskMemory:
 def listing_bytes(images: int) -> int:
     """The driver's memory before it fits anything."""
     return DRIVER_BASE_BYTES + DRIVER_BYTES_AN_IMAGE * images
+
+
+def cache_bytes(driver_mb: int) -> int:
+    """What the driver may keep of the blocks that it reads several times."""
+    return driver_mb * MEGABYTE // 20
+
+
+def sums_bytes(driver_mb: int) -> int:
+    """What the tasks of one pass may send to the driver."""
+    return driver_mb * MEGABYTE // 16
 
 
 def exact_fit_bytes(images: int) -> int:

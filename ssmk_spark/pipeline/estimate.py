@@ -7,7 +7,7 @@ from importlib import import_module
 
 import numpy as np
 
-from ssmk_spark.core.memory import exact_fit_bytes, landmark_fit_bytes, listing_bytes
+from ssmk_spark.core.memory import NEAR_COPY_BYTES, cache_bytes, exact_fit_bytes, landmark_fit_bytes, listing_bytes
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import one_thread
 from ssmk_spark.core.words import Array, ImageWords
@@ -15,7 +15,8 @@ from ssmk_spark.files.location import Location
 from ssmk_spark.kernels.kernel import kernel_of
 from ssmk_spark.pipeline.pair_timing import time_pairs
 from ssmk_spark.pipeline.pilot import run_pilot, timed
-from ssmk_spark.pipeline.training import landmark_count
+from ssmk_spark.pipeline.summing import summing_seconds
+from ssmk_spark.pipeline.training import fits_by_sums, landmark_count
 from ssmk_spark.sources.base import Item
 from ssmk_spark.sources.reading import grid_digest
 from ssmk_spark.store import published
@@ -28,6 +29,7 @@ _ANY_KEY = "0" * 20
 _MOST_SECONDS = 12  # of all timed steps together
 _LEAST_TIME_SHARE = 0.4
 _FEW_IMAGES = 16
+_VALUE_BYTES = 4
 _STORED_POINTS = 2_000_000  # of all channels: enough to see how well they compress
 
 
@@ -44,7 +46,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Start-up, learning the vocabulary and the SVM's fit are left out.
+    """Start-up, learning the vocabulary and the driver's part of the SVM's fit are left out.
 
     rough:        there was time only for a few images, or for parts of them
     listed_share: the part of the input from which `images` was scaled up
@@ -78,6 +80,11 @@ def project(settings: Settings, rates: Rates, images: int, classes: int, sampled
     pairs = images * (images + 1) // 2
     train_pairs = pairs if landmarks is None else images * landmarks
     fit_bytes = exact_fit_bytes(images) if landmarks is None else landmark_fit_bytes(images, landmarks, classes)
+    if landmarks and fits_by_sums(images, landmarks):
+        summing = summing_seconds(images, landmarks, classes)
+    else:  # the driver reads the blocks itself
+        summing = 0
+        fit_bytes += min(cache_bytes(settings.resources.driver_memory_mb), _VALUE_BYTES * train_pairs)
     listing, describing = listing_bytes(images), images * rates.image_seconds
     return Estimate(
         images=images,
@@ -88,8 +95,8 @@ def project(settings: Settings, rates: Rates, images: int, classes: int, sampled
         grids=Cost.of(describing, listing, images * (rates.shard_bytes + rates.parquet_bytes)),
         gram=Cost.of(pairs * rates.pair_seconds, listing, pairs * rates.pair_bytes),
         train=Cost.of(
-            describing + train_pairs * rates.pair_seconds,
-            listing + fit_bytes,
+            describing + train_pairs * rates.pair_seconds + summing,
+            listing + NEAR_COPY_BYTES + fit_bytes,
             images * rates.shard_bytes + train_pairs * rates.pair_bytes,
         ),
     )

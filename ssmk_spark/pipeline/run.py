@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from ssmk_spark.core.memory import MEGABYTE
+from ssmk_spark.core.memory import cache_bytes
 from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.threads import local_cores
 from ssmk_spark.files.location import Location
@@ -23,7 +23,6 @@ from ssmk_spark.store.spans import Span
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CACHED_SHARE = 0.05  # of the driver's memory, for blocks that several splits read
 _LIGHT_BLOCKS = 1000
 _TASK_BLOCKS = 2000
 
@@ -103,7 +102,7 @@ def open_run(
 ) -> Iterator[Run]:
     with open_output(out, results, settings) as output:
         runner.expect(output.lease.location)
-        cache = BlockCache(int(_CACHED_SHARE * settings.resources.driver_memory_mb * MEGABYTE))
+        cache = BlockCache(cache_bytes(settings.resources.driver_memory_mb))
         run = Run(settings, output, runner, driver_threads or local_cores(), cache)
         output.map_folders = partial(_delete_blocks, run)
         yield run

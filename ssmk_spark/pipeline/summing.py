@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from ssmk_spark.core.arithmetic import ceil_div
-from ssmk_spark.core.memory import SUMS_BYTES
+from ssmk_spark.core.memory import sums_bytes
 from ssmk_spark.core.words import Array
 from ssmk_spark.learning.fitting import Fit
 from ssmk_spark.learning.hinge import Hinge, HingeSums
@@ -18,6 +18,8 @@ from ssmk_spark.store.blocks import Blocks
 from ssmk_spark.store.collections import Collection
 
 _USUAL_PASSES = 20
+_ENTRY_SECONDS = 10e-9  # of a core, to read and round one image's kernel value with one landmark
+_ENTRY_SECONDS_A_CLASS = 0.05e-9
 _ROWS_BYTES_AT_ONCE = 64 << 20  # what one round of tasks brings to the driver, beside the matrix that it fills
 
 
@@ -85,8 +87,8 @@ class Summing:
 
     def _summer(self, stage: TaskStage, images: Array) -> Summer:
         """A task for each core, as far as their sums fit the driver together."""
-        sums_bytes = 8 * len(self.chosen) * (int(self.labels.max()) + 1)
-        most = max(1, min(stage.runner.cores, SUMS_BYTES // sums_bytes))
+        task_bytes = 8 * len(self.chosen) * (int(self.labels.max()) + 1)
+        most = max(1, min(stage.runner.cores, sums_bytes(self.run.settings.resources.driver_memory_mb) // task_bytes))
         by_shard = self.training.places(images).members()
         tasks = [self._rows(images[np.concatenate(shards)]) for shards in _cut(by_shard, most)]
 
@@ -104,6 +106,11 @@ class Summing:
         own_landmarks = np.where(self.chosen[place] == indices, place, -1).astype(np.int32)
         labels = self.labels[indices].astype(np.int32)
         return _Rows(self.blocks.for_task(), images, landmarks, labels, own_landmarks)
+
+
+def summing_seconds(images: int, landmarks: int, classes: int) -> float:
+    """About what all passes take of the tasks' cores."""
+    return _USUAL_PASSES * images * landmarks * (_ENTRY_SECONDS + _ENTRY_SECONDS_A_CLASS * classes)
 
 
 def _cut(by_shard: list[Array], parts: int) -> list[list[Array]]:

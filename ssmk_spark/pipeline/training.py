@@ -63,6 +63,11 @@ def fits_exactly(settings: Settings, images: int) -> bool:
     return exact_fit_bytes(images) <= settings.resources.driver_memory_mb * MEGABYTE
 
 
+def fits_by_sums(images: int, landmarks: int) -> bool:
+    """Whether the driver holds only a sample's kernel values, and tasks sum over all."""
+    return landmark_rows(images, landmarks) < images
+
+
 def landmark_count(settings: Settings, images: int, classes: int) -> int | None:
     """None where the exact matrix fits the driver's budget."""
     if fits_exactly(settings, images):
@@ -95,9 +100,10 @@ def fit(
         chosen = choose_landmarks(run, training, labels, count)
         references = in_own_shards(run, training.take(chosen))
     blocks = compute_blocks(run, references, training, *queries)
-    seeks_copies, links = groups is None and settings.evaluate.near_copies == "group", None
+    seeks_copies = groups is None and settings.evaluate.near_copies == "group"
+    links = None
     groups = leakage_groups_of(training.items) if groups is None else groups[order]
-    if count is not None and landmark_rows(len(training), count) < len(training):
+    if count is not None and fits_by_sums(len(training), count):
         held_out = _held_out(labels, groups)
         if seeks_copies:  # a fit is misled only by those of the images that it holds out
             groups = leakage_groups_of(training.items, link_near_copies(run, training, of=held_out))

@@ -160,16 +160,16 @@ def test_plan_scales_its_rates_to_the_whole_set():
     assert (costs.pairs, costs.landmarks) == (64_800_180_000, 4096)
     assert (costs.grids.core_hours, costs.grids.storage_gb) == pytest.approx((1, 1.8))
     assert (costs.gram.core_hours, costs.gram.storage_gb) == pytest.approx((18, 194.4), rel=1e-4)
-    assert costs.train.core_hours == pytest.approx(1 + costs.landmarks / 10_000)
-    assert costs.gram.driver_memory_gb == pytest.approx(1.43)
-    assert costs.train.driver_memory_gb == pytest.approx(1.43 + landmark_fit_bytes(360_000, 4096, 10) / 1e9, rel=0.01)
+    assert costs.train.core_hours == pytest.approx(1 + costs.landmarks / 10_000 + 0.086, abs=0.001)  # with the passes
+    assert costs.gram.driver_memory_gb == pytest.approx(0.71)
+    assert costs.train.driver_memory_gb == pytest.approx(0.86 + landmark_fit_bytes(360_000, 4096, 10) / 1e9, rel=0.01)
 
 
 def test_plan(images, tmp_path):
     costs = json.loads(ssmk("plan", images, "--json", *SMALL))
     assert (costs["images"], costs["pairs"], costs["landmarks"]) == (36, 666, None)
     assert costs["train"]["core_hours"] == pytest.approx(costs["grids"]["core_hours"] + costs["gram"]["core_hours"])
-    assert costs["train"]["driver_memory_gb"] == pytest.approx((350e6 + 3000 * 36 + 10 * 36**2) / 1e9)
+    assert costs["train"]["driver_memory_gb"] == pytest.approx((500e6 + 1000 * 36 + 10 * 36**2 + 4 * 666) / 1e9)
     ssmk("grids", images, "--out", tmp_path, *SMALL)
     stored = sum(file.stat().st_size for folder in ("grids", "store/shards") for file in (tmp_path / folder).iterdir())
     assert costs["grids"]["storage_gb"] == pytest.approx(stored / 1e9, rel=0.25)

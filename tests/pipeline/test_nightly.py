@@ -149,6 +149,20 @@ def test_a_file_is_hashed_once_after_it_was_written_or_changed(images, tmp_path,
     assert [hashed[str(file)] for file in stored(tmp_path / "gram", "blocks")] == [1] * 15
 
 
+def test_training_again_hashes_neither_the_models_shards_nor_the_parts(images, tmp_path, settled_stamps, hashed):
+    model = tmp_path / "model"
+    for _ in range(3):
+        hashed.clear()
+        ssmk("grids", images, "--out", tmp_path, *SMALL, *SHARDED)
+        ssmk("train", tmp_path / "grids", "--out", model)
+    assert not any(hashed[str(file)] for file in [*stored(model, "shards"), *(tmp_path / "grids").glob("part-*")])
+    shard = stored(model, "shards")[0]
+    data = shard.read_bytes()
+    flip_a_bit(shard)
+    ssmk("train", tmp_path / "grids", "--out", model)
+    assert shard.read_bytes() == data
+
+
 @pytest.mark.parametrize("kind", ["store/blocks", "store/shards", "grids"])
 @pytest.mark.parametrize("harm", [flip_a_bit, lambda file: file.write_bytes(b""), lambda file: file.unlink()])
 def test_damage_after_the_check_is_mended_by_the_same_commands(images, tmp_path, settled_stamps, kind, harm):
