@@ -20,6 +20,13 @@ ROOTS = {
     "gcs": "gs://anonymous@bucket/{key}?endpoint_override=127.0.0.1:{port}&scheme=http",
     "azurite": "abfss://bucket@account.dfs.core.windows.net/{key}?endpoint_override=127.0.0.1:{port}&scheme=http",
 }
+_THREADED_GCS = """
+import http.server
+http.server.HTTPServer = http.server.ThreadingHTTPServer
+from gcp_storage_emulator.__main__ import main
+main()
+"""
+"""As it comes, it serves one request at a time, and an open file of some megabytes then blocks all others."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ def _command(name, port, folder):
         return [home / "conda/bin/minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
     if name == "gcs":
         options = f"start --host 127.0.0.1 --port {port} --default-bucket bucket --in-memory --quiet"
-        return [home / "bin/gcp-storage-emulator", *options.split()]
+        return [home / "bin/python", "-c", _THREADED_GCS, *options.split()]
     options = f"--blobHost 127.0.0.1 --blobPort {port} --disableTelemetry --inMemoryPersistence --skipApiVersionCheck"
     node = [home / "conda/bin/node", "--require", Path(__file__).with_name("azurite.cjs")]
     return [*node, home / "node_modules/.bin/azurite-blob", "--silent", *options.split()]
