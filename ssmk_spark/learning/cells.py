@@ -37,11 +37,12 @@ class Cells:
     cell: Array
 
     @classmethod
-    def fit(cls, sketches: Array) -> "Cells":
-        """k-means on directions. The images come in a random order, so the first are a sample."""
+    def fit(cls, sketches: Array, shuffled: Array) -> "Cells":
+        """k-means on directions. shuffled: the indices of the images to learn from, in a random order."""
         size = math.ceil(_SIZE_FACTOR * math.sqrt(len(sketches)))
         count = ceil_div(len(sketches), size)
-        sample, centres = sketches[: count * _SAMPLE_A_CELL], sketches[:count]
+        sample = sketches[shuffled[: count * _SAMPLE_A_CELL]]
+        centres = sample[:count]
         for _ in range(_PASSES):
             centres = _centres(sample, _nearest(sample, centres))
         pieces = [

@@ -1,6 +1,7 @@
 """Finding the most similar images in a stored gallery, by the exact kernel."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,11 +10,13 @@ from ssmk_spark.core.settings import Settings
 from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.files.location import Location, PathLike
+from ssmk_spark.files.uris import has_scheme
 from ssmk_spark.kernels.kernel import kernel_of
 from ssmk_spark.model.decisions import check_top
 from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.predictor import takes_only_grids
 from ssmk_spark.sources.base import Item
+from ssmk_spark.sources.packs.addresses import name_and_place
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.folder import Folder
 from ssmk_spark.store.layout import Store
@@ -48,17 +51,40 @@ def address_of(item: Item) -> str | None:
 def best_others(
     gallery: Sequence[Item], indices: Array, scores: Array, top: int, own_id: str | None, own_address: str | None
 ) -> list[tuple[Item, float]]:
-    """One image's `top` matches, less the image itself. The indices and scores are its best `top` + 1, best first.
-
-    An image is known by its address. Where either side has none, it is known by its id and its words together.
-    """
+    """One image's `top` matches, less the image itself. The indices and scores are its best `top` + 1, best first."""
     matches = [(gallery[index], score) for index, score in zip(indices.tolist(), scores.tolist(), strict=True)]
-    for place, (item, score) in enumerate(matches):
-        address = address_of(item) if own_address else None
-        if (address == own_address) if address else (item.id == own_id and score > _SAME_WORDS):
-            del matches[place]
-            break
+    own_place = next(_iter_own_places(matches, own_id, own_address), None)
+    if own_place is not None:
+        del matches[own_place]
     return matches[:top]
+
+
+def _iter_own_places(
+    matches: Sequence[tuple[Item, float]], own_id: str | None, own_address: str | None
+) -> Iterator[int]:
+    """The matches that may be the image itself, the surest first.
+
+    That is the one at its address. Failing that, it has the same words, and lies where the image does
+    or, where either side has no address, has the same id.
+    """
+    if own_address:
+        yield from (place for place, (item, _) in enumerate(matches) if address_of(item) == own_address)
+    has_no_words = not any(score for _, score in matches)  # such an image scores 0 even with itself
+    twins = [(place, item) for place, (item, score) in enumerate(matches) if has_no_words or score > _SAME_WORDS]
+    for place, item in sorted(twins, key=lambda twin: twin[1].id != own_id):
+        address = address_of(item)
+        if address and own_address:
+            if _storage_of(address) == _storage_of(own_address):
+                yield place
+        elif item.id == own_id:
+            yield place
+
+
+def _storage_of(address: str) -> tuple[str, str]:
+    """The file behind any links and, in a pack, the place there. A packed image's name varies with its listing."""
+    named, place = name_and_place(address)
+    file = named.rpartition("#")[0] if place and "#" in named else address
+    return file if has_scheme(file) else os.path.realpath(file), place
 
 
 def find_matches(

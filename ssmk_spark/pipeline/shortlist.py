@@ -7,7 +7,7 @@ A query's matches depend only on its own words and on the gallery's, not on the 
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -27,6 +27,7 @@ from ssmk_spark.model.search import normalised
 from ssmk_spark.pipeline.rectangles import Rectangle, best_in_rectangles, search_kernel
 from ssmk_spark.pipeline.regrouping import map_shards, read_in_tasks, rows_in_order, task_room
 from ssmk_spark.pipeline.run import Run
+from ssmk_spark.sources.base import Item
 from ssmk_spark.store.collections import Collection
 from ssmk_spark.store.layout import Kind
 from ssmk_spark.store.sealed import read_arrays, write_arrays
@@ -48,6 +49,11 @@ def key_of_images(images: Collection) -> str:
     return key_of(stage_key("words"), images.words_key, digests.hexdigest())
 
 
+def distinct_images(items: Sequence[Item]) -> Array:
+    """The index of each distinct image, in content order. That is a random one, so the first are a sample."""
+    return np.unique(np.array([item.digest for item in items], np.bytes_), return_index=True)[1]
+
+
 @dataclass(frozen=True)
 class Index:
     """The first `len(cells.cell)` images are the gallery. Any image may be a query, and each has a sketch."""
@@ -59,15 +65,14 @@ class Index:
 
     @classmethod
     def build(cls, run: Run, images: Collection, gallery_images: int) -> "Index":
-        """The gallery must be in content order, which makes its first images a random sample."""
-        key = key_of_images(images)
-        sample = images.places(np.arange(min(gallery_images, SAMPLE_IMAGES, task_room(run, images))))
-        words = read_in_tasks(run, sample)
-        with run.stage("Learn sketches", "images", len(sample)), one_thread():
+        """It learns from distinct images, so that a crowd of copies cannot fill its samples."""
+        key, shuffled = key_of_images(images), distinct_images(images.items[:gallery_images])
+        words = read_in_tasks(run, images.places(shuffled[: min(SAMPLE_IMAGES, task_room(run, images))]))
+        with run.stage("Learn sketches", "images", len(words)), one_thread():
             sketcher = Sketcher.fit(search_kernel(run), words)
         sketches = rows_in_order(map_shards(run, "Sketch images", partial(_sketch, sketcher), images))
         with run.stage("Cluster sketches", "images", gallery_images), one_thread():
-            return cls(images, key, sketches, Cells.fit(sketches[:gallery_images]))
+            return cls(images, key, sketches, Cells.fit(sketches[:gallery_images], shuffled))
 
     def iter_nearest(self, run: Run, queries: Array, count: int, shortlist: int) -> Iterator[tuple[Array, Best]]:
         """Round by round, some of the queries' indices, ascending, and the `count` best that were found for each."""

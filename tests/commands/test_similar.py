@@ -2,10 +2,12 @@
 
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from ssmk_spark import load_grids, load_model, ssmk_kernel
 from ssmk_spark.core.errors import InputError
@@ -70,6 +72,34 @@ def test_an_image_is_not_its_own_match_but_its_copy_is(images, grids, tmp_path, 
     elsewhere = matches(out, images / "discs", folder, *options, "--set", "input.max_skipped=0.1")
     assert elsewhere["03.png"][0] == ("03.png", 1)
     assert "skipped" in ssmk("similar", folder, images / "discs", "--out", out, *options, status=1)
+
+
+def test_an_image_is_not_its_own_match_by_another_way(images, grids, tmp_path):
+    def copies(gallery, queries):
+        found = matches(tmp_path / "near.csv", gallery, queries, "--vocabulary", grids)
+        return sorted(
+            (Path(own).name, Path(name).name) for own in found for name, score in found[own] if score > 0.9999
+        )
+
+    folder, link, packs = shutil.copytree(images / "discs", tmp_path / "discs"), tmp_path / "link", tmp_path / "packs"
+    (folder / "twin.png").symlink_to(folder / "00.png")
+    link.symlink_to(folder)
+    twins = [("00.png", "twin.png"), ("twin.png", "00.png")]
+    assert copies(folder, folder) == copies(folder, link) == copies(link, folder) == twins
+
+    for name in ("discs", "squares"):
+        shutil.make_archive(packs / name, "tar", images, name)
+    (tmp_path / "link.tar").symlink_to(packs / "discs.tar")
+    assert copies(packs, packs / "discs.tar") == copies(packs / "discs.tar", tmp_path / "link.tar") == []
+    assert len(copies(packs, shutil.copy(packs / "discs.tar", tmp_path))) == 12
+
+
+def test_an_image_without_words_is_not_its_own_match(images, tmp_path):
+    folder, rows = shutil.copytree(images / "discs", tmp_path / "discs"), tmp_path / "out" / "grids"
+    Image.new("L", (60, 60)).save(folder / "blank.png")
+    ssmk("grids", folder, "--out", rows.parent, *SMALL, "--set", "descriptor.skip_flat=true")
+    found = matches(tmp_path / "near.csv", shutil.copytree(rows, tmp_path / "rows"), folder, "--top", 50)
+    assert sorted(found["blank.png"]) == [(name, 0) for name in found if name != "blank.png"]
 
 
 def test_a_shortlist_finds_the_close_matches_with_exact_scores(tmp_path, monkeypatch):

@@ -9,7 +9,8 @@ from ssmk_spark.kernels.kernel import as_images, kernel_of
 from ssmk_spark.kernels.sketch import Sketcher
 from ssmk_spark.learning.cells import Cells
 from ssmk_spark.learning.neighbours import Best, top
-from ssmk_spark.pipeline import near_copies
+from ssmk_spark.model.search import in_content_order
+from ssmk_spark.pipeline import near_copies, shortlist
 from ssmk_spark.pipeline.near_copies import link_near_copies
 from ssmk_spark.pipeline.regrouping import regrouped
 from ssmk_spark.pipeline.run import temporary_run
@@ -54,6 +55,15 @@ def test_near_copies_are_found_without_a_gram_matrix(side, monkeypatch):
         assert linked(some) == [[3, 203], [5, 205], [7, 207]]
         assert linked(some[:0]) == []
         assert "Gram blocks" not in [stage.name for stage in run.stages]
+
+
+def test_a_crowd_of_copies_does_not_fill_the_sample(monkeypatch):
+    monkeypatch.setattr(shortlist, "SAMPLE_IMAGES", 60)
+    with temporary_run("similar", SETTINGS, ThreadRunner()) as run:
+        distinct = in_content_order(stored(run, with_copies(100, 0, 8)))
+        crowded = distinct.take(np.r_[np.zeros(80, int), :100])
+        alone, among_copies = (shortlist.Index.build(run, images, len(images)) for images in (distinct, crowded))
+        assert np.array_equal(among_copies.sketches[80:], alone.sketches)
 
 
 def test_a_search_resumes_from_its_stored_rectangles():
@@ -118,7 +128,7 @@ def test_a_sketch_does_not_depend_on_its_batch_and_is_nearest_its_copy(preset):
 def test_a_crowd_is_cut_into_cells_and_probes_hold_enough_images():
     vectors = np.random.default_rng(0).normal(size=(900, 8))
     vectors[100:] = 1
-    cells = Cells.fit(unit_bytes(vectors))
+    cells = Cells.fit(unit_bytes(vectors), np.arange(900))
     sizes = np.bincount(cells.cell)
     assert 0 < sizes.min() <= sizes.max() <= 120
     assert sorted(cells.tour()) == list(range(len(sizes)))
