@@ -6,22 +6,26 @@ them from there a file at a time. A first run has no survey: each file is read o
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ssmk_spark.core.errors import UnreadableImageError
-from ssmk_spark.core.words import Array
+from ssmk_spark.core.threads import one_thread
+from ssmk_spark.core.words import Array, ImageWords
 from ssmk_spark.files.location import Location
 from ssmk_spark.files.prefetch import prefetch_map
-from ssmk_spark.kernels.kernel import kernel_of
+from ssmk_spark.kernels.kernel import Kernel, kernel_of
+from ssmk_spark.learning.neighbours import Best
 from ssmk_spark.model.describing import try_open
+from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.predictor import takes_only_grids
 from ssmk_spark.pipeline.gram import find_blocks
 from ssmk_spark.pipeline.inputs import Input, check_same_words
-from ssmk_spark.pipeline.questions import Labels, Question
+from ssmk_spark.pipeline.questions import Labels, Neighbours, Question
+from ssmk_spark.pipeline.regrouping import map_shards
 from ssmk_spark.pipeline.replies import NO_ROW, Answered, Replies, Spool, stored_replies
 from ssmk_spark.pipeline.run import Run
 from ssmk_spark.pipeline.survey import survey_in_place
@@ -44,6 +48,7 @@ _FILES_AHEAD = 8
 _ALWAYS_SMALL = 16
 _SMALL_IMAGES = 256
 _SMALL_GRIDS = 10_000
+"""One core matches a few images with so many grids before a JVM has started."""
 _SMALL_POINT_PAIRS = 2e9
 
 
@@ -56,6 +61,16 @@ class _GridsTask:
 
     def __len__(self) -> int:
         return len(self.grids)
+
+
+@dataclass(frozen=True)
+class _ImagesRead:
+    """The digests and words of some images, less those at the places `unused`, for which the tally accounts."""
+
+    digests: list[str] = field(default_factory=list)
+    words: list[ImageWords] = field(default_factory=list)
+    unused: list[int] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
 
 
 @dataclass(frozen=True)
@@ -94,19 +109,24 @@ def _task_images(run: Run, question: Question, like: Collection) -> int:
     return max(1, min(TASK_IMAGES, int(_SHARE_OF_A_BAND * images_a_band), _TASK_ANSWERS // question.count))
 
 
-def _answer_images(question: Question, store: Store, items: Sequence[Item]) -> _ImagesResult:
-    vocabulary = question.vocabulary
-    digests, words, unused, tally = [], [], [], Tally()
+def _read_images(question: Question, items: Sequence[Item]) -> _ImagesRead:
+    vocabulary, read = question.vocabulary, _ImagesRead()
     for place, (item, content) in enumerate(zip(items, iter_contents(items), strict=True)):
         image = try_open(vocabulary.extractor, content)
         if isinstance(image, UnreadableImageError):
-            tally.note(item, image)
-            unused.append(place)
+            read.tally.note(item, image)
+            read.unused.append(place)
         else:
             assert not isinstance(content, UnreadableImageError)
-            digests.append(digest_of(content))
-            words.append(vocabulary.words_of(image))
-    return _ImagesResult(_stored(question, store, digests, question.of_words(words)) if words else None, unused, tally)
+            read.digests.append(digest_of(content))
+            read.words.append(vocabulary.words_of(image))
+    return read
+
+
+def _answer_images(question: Question, store: Store, items: Sequence[Item]) -> _ImagesResult:
+    read = _read_images(question, items)
+    file = _stored(question, store, read.digests, question.of_words(read.words)) if read.words else None
+    return _ImagesResult(file, read.unused, read.tally)
 
 
 def _answer_all_images(run: Run, question: Question, targets: Collection, items: list[Item]) -> Answered:
@@ -129,6 +149,26 @@ def _answer_all_images(run: Run, question: Question, targets: Collection, items:
         tally.skipped += result.tally.skipped
         tally.ignored += result.tally.ignored
     return Answered(items, rows, spool, tally)
+
+
+def _search_along_gallery(run: Run, question: Neighbours, items: list[Item]) -> Answered:
+    """For a few images the cost lies in reading the gallery, so tasks share that out, and each carries them all."""
+    with run.stage("Describe images", "images", len(items)), one_thread():
+        read = _read_images(question, items)
+    rows, spool = np.full(len(items), NO_ROW), Spool()
+    if read.words:
+        best = Best(len(read.words), min(question.depth, len(question.gallery)))
+        work = partial(_nearest, question.kernel, read.words, question.depth)
+        for indices, (places, scores) in map_shards(run, question.stage, work, question.gallery):
+            best.offer(np.arange(len(read.words)), indices[places], scores)
+        rows[np.delete(np.arange(len(items)), read.unused)] = spool.append(
+            {"match": best.columns, "score": best.scores}
+        )
+    return Answered(items, rows, spool, read.tally)
+
+
+def _nearest(kernel: Kernel, images: Sequence[ImageWords], count: int, part: Collection) -> tuple[Array, Array]:
+    return Gallery(part, kernel).nearest(images, count)
 
 
 def _answer_grids(question: Question, store: Store, task: _GridsTask) -> Location:
@@ -180,7 +220,10 @@ def answer(run: Run, question: Question, targets: Collection, source: Input) -> 
     check_input(run, question, source)
     if source.images is not None:
         source.announce(run)
-        answered = _answer_all_images(run, question, targets, source.images)
+        if isinstance(question, Neighbours) and len(source.images) <= _SMALL_IMAGES and len(targets) > _SMALL_GRIDS:
+            answered = _search_along_gallery(run, question, source.images)
+        else:
+            answered = _answer_all_images(run, question, targets, source.images)
         return replace(answered, tally=replace(answered.tally, excluded=source.excluded))
     dataset = source.dataset(run, None)
     assert dataset.grids is not None
@@ -200,9 +243,8 @@ def is_small_search(gallery: Collection, images: int) -> bool:
 
 def is_small_pair(gallery: Input, source: Input) -> bool:
     """Likewise, before the gallery has been read."""
-    if gallery.images is None and source.likely_size <= _ALWAYS_SMALL:
-        return gallery.likely_size <= _SMALL_GRIDS
-    return max(gallery.likely_size, source.likely_size) <= _SMALL_IMAGES
+    small_gallery = _SMALL_GRIDS if gallery.images is None else _SMALL_IMAGES
+    return gallery.likely_size <= small_gallery and source.likely_size <= _SMALL_IMAGES
 
 
 def _is_small(images: int, points: int) -> bool:

@@ -13,7 +13,7 @@ from ssmk_spark import load_grids, load_model, ssmk_kernel
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.model.describing import iter_word_grids
 from ssmk_spark.model.search import Searcher
-from ssmk_spark.pipeline import answer_table, replies, shortlist
+from ssmk_spark.pipeline import answer_table, answers, regrouping, replies, shortlist
 from ssmk_spark.sources.memory import items_of
 from tests.helpers import SMALL, read_csv, read_json, sets, ssmk, summary, write_grids
 
@@ -100,6 +100,31 @@ def test_an_image_without_words_is_not_its_own_match(images, tmp_path):
     ssmk("grids", folder, "--out", rows.parent, *SMALL, "--set", "descriptor.skip_flat=true")
     found = matches(tmp_path / "near.csv", shutil.copytree(rows, tmp_path / "rows"), folder, "--top", 50)
     assert sorted(found["blank.png"]) == [(name, 0) for name in found if name != "blank.png"]
+
+
+def test_tasks_share_out_a_large_gallery_for_few_images(images, model, tmp_path, monkeypatch):
+    folder = shutil.copytree(images / "discs", tmp_path / "discs")
+    (folder / "broken.png").write_bytes((folder / "01.png").read_bytes()[:200])
+    monkeypatch.setattr(regrouping, "_MOST_TASK_IMAGES", 10)
+    for queries, top, status in ((folder / "broken.png", 1, 2), (folder, 50, 1), (images / "discs", 3, 0)):
+        tables = []
+        for small_gallery in (36, 35):
+            monkeypatch.setattr(answers, "_SMALL_GRIDS", small_gallery)
+            out = tmp_path / f"{top}-{small_gallery}.csv"
+            printed = ssmk("similar", model, queries, "--top", top, "--out", out, status=status)
+            tables.append(out.read_bytes())
+        assert tables[0] == tables[1]
+    assert "Search: 36 images" in printed
+
+
+def test_a_few_queries_of_some_hundred_grids_start_no_runner(tmp_path, monkeypatch):
+    def refusing(*_):
+        raise InputError("The runner was started.")
+
+    monkeypatch.setattr("ssmk_spark.pipeline.runner.ProcessRunner.map_partitions", refusing)
+    gallery, out = write_grids(tmp_path / "grids.parquet", families(70)), tmp_path / "near.csv"
+    assert len(matches(out, gallery, write_grids(tmp_path / "few.parquet", families(10, seed=1)))) == 40
+    assert "was started" in ssmk("similar", gallery, gallery, "--out", out, status=2)
 
 
 def test_a_shortlist_finds_the_close_matches_with_exact_scores(tmp_path, monkeypatch):
