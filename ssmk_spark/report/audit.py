@@ -5,7 +5,7 @@ from typing import Any
 
 from ssmk_spark.pipeline.audit import Audit
 from ssmk_spark.pipeline.tally import Tally
-from ssmk_spark.report.page import Thumbnails, render
+from ssmk_spark.report.page import Figure, Thumbnails, render
 
 GROUPS = 20
 GROUP_IMAGES = 7
@@ -14,7 +14,7 @@ GROUP_IMAGES = 7
 def render_audit(title: str, audit: Audit, tally: Tally) -> str:
     thumbnail = Thumbnails(audit.recipe)
 
-    def shown(indices: Sequence[int]) -> list[dict[str, Any]]:
+    def shown(indices: Sequence[int]) -> list[Figure]:
         return [thumbnail(audit.items[index]) for index in indices]
 
     def group(members: Sequence[int]) -> dict[str, Any]:

@@ -28,9 +28,9 @@ class Thumbnails:
         self._recipe = recipe
         self._items: dict[str, Item] = {}
 
-    def __call__(self, item: Item) -> Any:
+    def __call__(self, item: Item) -> "Figure":
         self._items.setdefault(item.digest, item)
-        return _Figure(item.id, item.label, item.digest, self)
+        return Figure(item.id, item.label, item.digest, self)
 
     @cached_property
     def by_digest(self) -> dict[str, str]:
@@ -41,7 +41,7 @@ class Thumbnails:
 
 
 @dataclass(frozen=True)
-class _Figure:
+class Figure:
     id: str
     label: str | None
     digest: str

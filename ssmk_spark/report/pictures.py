@@ -48,10 +48,6 @@ def _with_own_readers(items: Sequence[Item]) -> list[Item]:
     return [replace(item, reader=found.get(index) or item.reader) for index, item in enumerate(items)]
 
 
-def content_of(item: Item) -> Content | None:
-    return dict(iter_originals([item])).get(0)
-
-
 def iter_thumbnails(items: Sequence[Item], side: int, recipe: Recipe | None) -> Iterator[tuple[int, Array]]:
     """As `iter_originals`, in the bands and the range that the recipe reads."""
     bands, ranges = (recipe.bands, recipe.ranges) if recipe else (None, ())

@@ -85,10 +85,8 @@ def render_score(
     wrong = np.flatnonzero(scored.counted & (scored.guesses != scored.truth))
     surest = wrong[np.argsort(-scored.scores[wrong], kind="stable")[:MISTAKES]].tolist()
     with one_thread():
-        contents = {index: pictures.content_of(scored.items[index]) for index in surest if predictor.fitted}
-        words = {
-            index: predictor.vocabulary.words(content) for index, content in contents.items() if content is not None
-        }
+        originals = pictures.iter_originals([scored.items[index] for index in surest if predictor.fitted])
+        words = {surest[place]: predictor.vocabulary.words(content) for place, content in originals}
         found = predictor.gallery.nearest(list(words.values()), SHOWN_NEIGHBOURS)[0].tolist() if words else []
         nearest = {
             index: [references.items[other] for other in others] for index, others in zip(words, found, strict=True)
@@ -155,9 +153,9 @@ def _words(model: Model) -> dict[str, Any]:
         extractor, (_, labels) = model.predictor.vocabulary.extractor, class_numbers(model.training.items)
         descriptor = extractor.descriptors[0]
         some = model.training.take(balanced(np.arange(len(labels)), labels, PATCH_IMAGES))
-        rng = np.random.default_rng(0)
-        for item, image in zip(some.items, some.read(), strict=True):
-            if (content := pictures.content_of(item)) is None:
+        rng, originals = np.random.default_rng(0), dict(pictures.iter_originals(some.items))
+        for index, (item, image) in enumerate(zip(some.items, some.read(), strict=True)):
+            if (content := originals.get(index)) is None:
                 continue
             opened = extractor.open(content)
             grey, placement = opened.pixels.grey, descriptor.place(opened)

@@ -24,9 +24,10 @@ from ssmk_spark.pipeline.run import open_run
 from ssmk_spark.pipeline.runner import ThreadRunner
 from ssmk_spark.pipeline.survey import survey
 from ssmk_spark.report.page import Thumbnails
-from ssmk_spark.report.pictures import content_of
+from ssmk_spark.report.pictures import iter_originals
 from ssmk_spark.sources.division import divide_rows
 from ssmk_spark.sources.packs import listing
+from ssmk_spark.sources.packs.members import Member
 from ssmk_spark.sources.reading import digest_of
 from ssmk_spark.store.collections import StoredAddress
 from ssmk_spark.store.layout import Store
@@ -232,10 +233,10 @@ def test_a_store_gets_under_one_request_for_50_images(s3, tmp_path):  # noqa: F8
     ssmk("train", uri, "--out", tmp_path / "model", *SMALL, *sets({"svm.landmarks": 20, "svm.c": 1}))
     assert len(s3.requests) < 2400 / 50
     image = load_model(tmp_path / "model").training.items[0]
-    assert content_of(image) == files[image.id]
+    assert list(iter_originals([image])) == [(0, files[image.id])]
     for key in s3.keys("packed"):
         s3.client.delete_object(Bucket="bucket", Key=key)
-    assert content_of(image) is None
+    assert not list(iter_originals([image]))
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
@@ -280,3 +281,14 @@ def test_a_manifest_in_a_store_takes_two_requests_an_image(s3, images, tmp_path)
     time.sleep(2.1)  # a file that was written just now has no stamp
     assert requests() == {"GET": 2 * 36, "HEAD": 1}  # one image shows that tasks can see the store
     assert requests() == {"HEAD": 36 + 1}
+
+
+@pytest.mark.slow
+def test_no_report_reads_a_packed_image_alone(images, unseen, tmp_path, monkeypatch):
+    monkeypatch.setattr(Member, "read", lambda member: pytest.fail(f"{member.name} was read alone"))
+    packed, new = as_tar(tmp_path / "a", files_of(images)), as_tar(tmp_path / "b", files_of(unseen))
+    ssmk("train", packed, "--out", tmp_path / "model", *SMALL)
+    ssmk("score", tmp_path / "model", new, "--out", tmp_path / "scores")
+    page = (tmp_path / "scores" / "report.html").read_text()
+    assert "points</strong>" in page
+    assert "no picture" not in page
