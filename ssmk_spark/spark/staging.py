@@ -16,13 +16,14 @@ _GROUP_ROWS = 64  # what a task must read to get at one image
 def stage_batches(folder: Location, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """For `mapInArrow`. A batch holds each image's bytes, its path and other columns.
 
-    The bytes give way to the id that the image has in the folder. A task that runs again writes the same files.
+    The bytes give way to the id that the image has in the folder. Each attempt at a task has files of its own, since
+    after a shuffle a second one may get its rows in another order, and would put other images under the first's labels.
     """
     from pyspark import TaskContext
 
     context = TaskContext.get()
     assert context is not None
-    files = _Files(folder, context.partitionId())
+    files = _Files(folder, f"part-{context.partitionId():06}-{context.taskAttemptId()}")
     for batch in batches:
         contents = (content_at(batch, row) for row in range(batch.num_rows))
         ids = [files.add(content if isinstance(content, bytes) else None) for content in contents]
@@ -31,14 +32,14 @@ def stage_batches(folder: Location, batches: Iterable[pa.RecordBatch]) -> Iterat
 
 
 class _Files:
-    def __init__(self, folder: Location, partition: int) -> None:
-        self._folder, self._partition = folder, partition
+    def __init__(self, folder: Location, stem: str) -> None:
+        self._folder, self._stem = folder, stem
         self._images: list[bytes | None] = []
         self._size = self._written = 0
 
     @property
     def _name(self) -> str:
-        return f"part-{self._partition:06}-{self._written:06}.parquet"
+        return f"{self._stem}-{self._written:06}.parquet"
 
     def add(self, content: bytes | None) -> str:
         """The id of this row, as the source of packed images gives it."""

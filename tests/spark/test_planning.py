@@ -1,15 +1,21 @@
 """What is decided without a JVM."""
 
+from types import SimpleNamespace
+
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from pyspark import TaskContext
 
 from ssmk_spark import load_model
 from ssmk_spark.cli import main
 from ssmk_spark.core.threads import local_cores
+from ssmk_spark.files.location import Location
 from ssmk_spark.spark import describing
 from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import task_slots
+from ssmk_spark.spark.staging import stage_batches
 
 DYNAMIC = {"spark.master": "yarn", "spark.dynamicAllocation.enabled": "true", "spark.executor.cores": "4"}
 
@@ -55,3 +61,16 @@ def test_pieces_do_not_follow_arrows_batches(model, images, batch_rows, monkeypa
     assert [len(piece.images) for piece in pieces] == [5] * 6
     assert [cell for piece in pieces for cell in piece.kept[0].to_pylist()] == heavy
     assert [image.error for piece in pieces for image in piece.images] == [None if c else "no image" for c in content]
+
+
+def test_a_second_attempt_with_shuffled_rows_leaves_the_firsts_images_under_their_labels(tmp_path, monkeypatch):
+    def attempt(number, labels):
+        monkeypatch.setattr(
+            TaskContext, "get", lambda: SimpleNamespace(partitionId=lambda: 0, taskAttemptId=lambda: number)
+        )
+        rows = pa.table({"content": [label.encode() for label in labels], "path": labels, "label": labels})
+        return pa.Table.from_batches(stage_batches(Location.parse(tmp_path), rows.to_batches())).to_pylist()
+
+    for row in attempt(0, ["cat", "dog"]) + attempt(1, ["dog", "cat"]):
+        file, place = row["content"].split(":")
+        assert pq.read_table(tmp_path / file)["content"][int(place)].as_py() == row["label"].encode()
