@@ -69,6 +69,21 @@ class SSMKParams(HasInputCol, HasLabelCol, HasPredictionCol, HasProbabilityCol, 
                 self._set(**{name: value})
         return self
 
+    def setInputCol(self, value: str) -> Self:
+        return self.setParams(inputCol=value)
+
+    def setLabelCol(self, value: str) -> Self:
+        return self.setParams(labelCol=value)
+
+    def setPredictionCol(self, value: str) -> Self:
+        return self.setParams(predictionCol=value)
+
+    def setProbabilityCol(self, value: str) -> Self:
+        return self.setParams(probabilityCol=value)
+
+    def setRawPredictionCol(self, value: str) -> Self:
+        return self.setParams(rawPredictionCol=value)
+
     def _optional(self, name: str) -> Any:
         return self.getOrDefault(name) if self.isDefined(name) else None
 

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ssmk_spark.core.errors import InputError
 from ssmk_spark.files.location import Location
+from ssmk_spark.files.uris import has_scheme
+from ssmk_spark.sources.readers import FileReader
 
 _USUAL_BYTES = ("content", "image", "bytes")
 
@@ -84,3 +87,11 @@ def location_of(path: str) -> Location:
     if path.startswith("file:/") and not path.startswith("file://") and os.path.lexists(as_written):
         return Location.parse(as_written)
     return Location.parse(path)
+
+
+def address_named(name: str | None) -> str | None:
+    """A relative name has none, and neither has one on a store that only Spark can read."""
+    if name and (name.startswith("/") or has_scheme(name)):
+        with suppress(InputError):
+            return FileReader(location_of(name)).address
+    return None

@@ -21,11 +21,12 @@ from ssmk_spark.pipeline.training import train, unconverged_note
 from ssmk_spark.pipeline.usable import on_usable_images
 from ssmk_spark.sources.base import ImageSource, Item
 from ssmk_spark.sources.memory import items_of
-from ssmk_spark.spark.columns import FieldPath, ImageColumn, location_of, quoted
+from ssmk_spark.spark.columns import FieldPath, ImageColumn, address_named, location_of, quoted
 from ssmk_spark.spark.connect_runner import ConnectRunner
 from ssmk_spark.spark.runner import SparkRunner
 from ssmk_spark.spark.session import is_connect, is_local, setting
 from ssmk_spark.spark.staging import stage_batches
+from ssmk_spark.store.collections import Collection, StoredAddress
 from ssmk_spark.store.output import SKIPPED, Results
 
 log = logging.getLogger(__name__)
@@ -79,8 +80,18 @@ def train_on_frame(rows: TrainingRows, settings: Settings, work_dir: str | None)
             log.warning("Fitted without %s of the images, such as %s (%s)", f"{len(skipped):,}", *skipped[0])
         if trained.unconverged:
             log.warning("%s", unconverged_note(trained.unconverged))
-        model = trained.model
-        return (model if model.exact else Model(model.predictor, model.predictor.references)).in_memory()
+        predictor = trained.model.predictor
+        kept = trained.model.training if trained.model.exact else predictor.references
+        return Model(predictor, _at_own_paths(kept) if rows.images.content else kept).in_memory()
+
+
+def _at_own_paths(staged: Collection) -> Collection:
+    """The copies in the work folder are about to go, so each image is known by its row's path, if it has one."""
+    items = []
+    for item in staged.items:
+        address = address_named(item.id)
+        items.append(replace(item, reader=StoredAddress(address) if address else None))
+    return replace(staged, items=items)
 
 
 @contextmanager

@@ -1,25 +1,21 @@
 """Each image's nearest neighbours in a gallery, for a DataFrame."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ssmk_spark.core.errors import InputError
 from ssmk_spark.core.words import Array
 from ssmk_spark.features.vocabulary import Vocabulary
 from ssmk_spark.files.arrow import arrow_of, text_array
 from ssmk_spark.files.location import PathLike
-from ssmk_spark.files.uris import has_scheme
 from ssmk_spark.model.decisions import check_top
 from ssmk_spark.model.gallery import Gallery
 from ssmk_spark.model.model import Model
 from ssmk_spark.model.search import Match, Searcher, find_matches
-from ssmk_spark.sources.readers import FileReader
 from ssmk_spark.spark.adding import Addition, with_columns
-from ssmk_spark.spark.columns import location_of
+from ssmk_spark.spark.columns import address_named
 from ssmk_spark.spark.describing import Piece
 
 _COLUMNS = {
@@ -53,7 +49,7 @@ class _Neighbours(Addition):
 
     def _matches(self, piece: Piece) -> list[list[Match]]:
         names = [image.name for image in piece.readable]
-        addresses = list(map(_address_of, names))
+        addresses = list(map(address_named, names))
         if isinstance(self.gallery, Searcher):
             return self.gallery.matches(piece.words, self.top, names, addresses)
         return find_matches(self.gallery, piece.words, self.top, names, addresses)
@@ -69,14 +65,6 @@ class _Neighbours(Addition):
             "score": arrow_of(np.array([match.score for match in matches], np.float64)),
         }
         return answers, np.array(list(map(len, by_image)), np.int64)
-
-
-def _address_of(name: str | None) -> str | None:
-    """A relative name has none, and neither has one on a store that only Spark can read."""
-    if name and (name.startswith("/") or has_scheme(name)):
-        with suppress(InputError):
-            return FileReader(location_of(name)).address
-    return None
 
 
 def similar_frame(frame: Any, gallery: Model | PathLike, column: str | None = None, top: int = 5) -> Any:

@@ -8,7 +8,7 @@ from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 from pyspark.ml.feature import IndexToString, StringIndexer
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 
-from ssmk_spark import InputError, load_model
+from ssmk_spark import InputError, load_model, similar_frame
 from ssmk_spark.ml import SSMKClassificationModel, SSMKClassifier
 from ssmk_spark.spark.connect_runner import ConnectRunner
 from ssmk_spark.spark.runner import SparkRunner
@@ -38,12 +38,18 @@ def test_a_fit_on_bytes_is_ssmk_trains_model_and_saves(spark, images, unseen, mo
     assert spark.sql("SET").collect() == before
 
     fitted.save(str(tmp_path / "saved"))
-    fitted.setParams(predictionCol="guess").write().overwrite().save(str(tmp_path / "saved"))
-    rows = SSMKClassificationModel.load(str(tmp_path / "saved")).transform(photos(spark, unseen)).collect()
+    fitted.setPredictionCol("guess").write().overwrite().save(str(tmp_path / "saved"))
+    loaded = SSMKClassificationModel.load(str(tmp_path / "saved"))
+    rows = loaded.transform(photos(spark, unseen)).collect()
     decisions = expected.decide([bytes(row.content) for row in rows])
     assert [row.guess for row in rows] == decisions.labels.tolist()
     assert np.array_equal([row.probability.toArray() for row in rows], decisions.probabilities)
     assert np.array_equal([row.rawPrediction.toArray() for row in rows], decisions.values)
+
+    # The training images are known by their own paths, and not by their copies in the work folder.
+    matches = similar_frame(frame.coalesce(1), loaded.model, top=1).collect()
+    assert len(matches) == 36
+    assert all(row.match != row.path for row in matches)
 
 
 def test_a_cross_validated_pipeline_saves_and_loads(spark, images, unseen, tmp_path):
@@ -88,6 +94,7 @@ def test_paths_class_numbers_and_unreadable_images(classic, images):
 
 
 def test_a_work_folder_that_executors_do_not_see(connected, images, tmp_path, monkeypatch):
+    """Through that link each process sees its own working folder, like a disk that is not shared."""
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=r"cannot see the work folder\. Set workDir"):
         small(labelCol="kind", workDir="/proc/self/cwd/work").fit(photos(connected, images))
