@@ -75,8 +75,8 @@ def _or_exit(work: Callable[..., Summary], arguments: dict[str, Any]) -> Summary
     try:
         with ExitStack() as resources:
             click.get_current_context().meta[_RESOURCES] = resources
-            if "no_spark" in arguments and submitted():
-                _start_spark(arguments["master"], arguments["no_spark"])
+            if "no_spark" in arguments:
+                _begin_batch_command(arguments)
             return work(**arguments)
     except KeyboardInterrupt:
         _exit("Stopped. The same command resumes.", 1)
@@ -88,11 +88,17 @@ def _or_exit(work: Callable[..., Summary], arguments: dict[str, Any]) -> Summary
         signal.signal(signal.SIGTERM, earlier)
 
 
-def _start_spark(master: str | None, no_spark: bool) -> None:
-    """YARN kills a job that has no SparkContext after 100 s, and listing or waiting for a folder can take longer."""
+def _begin_batch_command(arguments: dict[str, Any]) -> None:
+    """What cannot wait until the input is open."""
     from ssmk_spark.cli.runners import command_runner
+    from ssmk_spark.files.location import Location
+    from ssmk_spark.store.receipts import forget_receipt
 
-    command_runner(master, no_spark).start()
+    if arguments["run_id"] is not None:
+        forget_receipt(Location.parse(arguments["out"]), arguments["run_id"])
+    if submitted():
+        # YARN kills a job that has no SparkContext after 100 s, and listing or waiting for a folder can take longer.
+        command_runner(arguments["master"], arguments["no_spark"]).start()
 
 
 def _exit(message: str, status: int) -> NoReturn:

@@ -42,7 +42,7 @@ batch = _together(
         "--master", metavar="URL", help="Spark's master, or sc://HOST for Spark Connect. By default all local cores."
     ),
     click.option("--no-spark", is_flag=True, help="Run the same stages in local processes, without Java."),
-    click.option("--run-id", metavar="ID", help="Name this run, so that `ssmk status OUT --run-id ID` can check it."),
+    click.option("--run-id", metavar="ID", help="A new name for this run, for `ssmk status OUT --run-id ID`."),
     as_json,
 )
 learning = _together(vocabulary, blocks, batch)

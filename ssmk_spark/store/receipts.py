@@ -44,9 +44,12 @@ def _read(file: Location) -> list[Receipt]:
         return []
 
 
+def _write(file: Location, receipts: list[Receipt]) -> None:
+    write_json(file, [receipt.model_dump(mode="json") for receipt in receipts[-_KEPT_RECEIPTS:]])
+
+
 def _put(file: Location, receipt: Receipt) -> None:
-    receipts = [*(other for other in _read(file) if other.run_id != receipt.run_id), receipt]
-    write_json(file, [kept.model_dump(mode="json") for kept in receipts[-_KEPT_RECEIPTS:]])
+    _write(file, [*(other for other in _read(file) if other.run_id != receipt.run_id), receipt])
 
 
 @contextmanager
@@ -66,10 +69,23 @@ def receipt_for(run_id: str, record: RunRecord, folder: Location, kept: bool) ->
     _put(file, receipt)
 
 
+def _places(out: Location) -> list[tuple[Location, Location]]:
+    """Where a run with this --out may work, each with its file of receipts."""
+    return [(folder, _receipts_file(folder, kept)) for folder, kept in ((out, True), (work_folder(out), False))]
+
+
+def forget_receipt(out: Location, run_id: str) -> None:
+    """A scheduler's second try has the id of its first, and may fail before it has a receipt of its own."""
+    for _, file in _places(out):
+        receipts = _read(file)
+        if any(receipt.run_id == run_id for receipt in receipts):
+            _write(file, [receipt for receipt in receipts if receipt.run_id != run_id])
+
+
 def find_receipt(out: Location, run_id: str) -> Receipt | None:
     """That of the run with this --out, if it ever began. One that stopped without a word is `killed`."""
-    for folder, kept in ((out, True), (work_folder(out), False)):
-        for receipt in _read(_receipts_file(folder, kept)):
+    for folder, file in _places(out):
+        for receipt in _read(file):
             if receipt.run_id == run_id:
                 if receipt.state == "running" and not _is_alive(receipt, folder):
                     receipt.state = "killed"

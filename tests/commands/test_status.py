@@ -29,6 +29,14 @@ def test_last_nights_success_does_not_hide_tonights_failure(model, unseen, tmp_p
     assert [state(table, day) for day in ("monday", "tuesday", "wednesday")] == ["done", "never started", "failed"]
 
 
+def test_a_second_try_that_fails_early_is_not_taken_for_the_first(model, grids, unseen, tmp_path):
+    for words, source, out in ((["predict", model], unseen, tmp_path / "a.csv"), (["gram"], grids, tmp_path / "gram")):
+        for run_id in ("monday", "tuesday"):
+            ssmk(*words, source, "--out", out, "--run-id", run_id)
+        ssmk(*words, tmp_path / "absent", "--out", out, "--run-id", "tuesday", status=2)
+        assert [state(out, day) for day in ("monday", "tuesday")] == ["done", "never started"]
+
+
 @pytest.mark.slow
 def test_a_run_that_is_running_then_killed_then_done(images, tmp_path):
     arguments = ["grids", images, *SMALL, "--out", tmp_path, "--run-id"]
