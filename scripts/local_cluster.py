@@ -23,6 +23,7 @@ from urllib.request import ProxyHandler, build_opener
 import pyspark
 
 from ssmk_spark.cli.synthetic import demo_images
+from ssmk_spark.spark.session import QUICK_JVM
 
 HOST = "127.0.0.1"
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
@@ -80,7 +81,7 @@ def _environment(python: Path) -> dict[str, str]:
         "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
         "PYSPARK_DRIVER_PYTHON": sys.executable,
         "PYSPARK_PYTHON": str(python),
-        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "JAVA_TOOL_OPTIONS": QUICK_JVM,
     }
 
 

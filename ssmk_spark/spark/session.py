@@ -20,7 +20,7 @@ _GET_JAVA = (
 )
 _MOST_EXECUTORS = 1000
 _EXECUTORS_WITHOUT_A_LIMIT = 100  # dynamic allocation asks for executors only as far as tasks are waiting
-_QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # the JVM only hands out tasks
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # the JVM only hands out tasks
 
 Conf = Callable[[str, str], str]
 """Gives a Spark setting from its key and a default."""
@@ -49,7 +49,8 @@ def _launch_jvm() -> Any:
     from pyspark.java_gateway import launch_gateway
 
     java = _find_java()
-    os.environ.setdefault("SPARK_SUBMIT_OPTS", _QUICK_JVM)
+    os.environ.setdefault("SPARK_SUBMIT_OPTS", QUICK_JVM)
+    os.environ.pop("SPARK_REMOTE", None)  # with it the JVM takes no master, and only --master leads to Connect
     with tempfile.TemporaryFile() as noise:
         try:
             return launch_gateway(popen_kwargs={"stdout": noise, "stderr": noise})

@@ -1,3 +1,4 @@
+import compileall
 import sys
 
 import pyspark
@@ -6,7 +7,14 @@ from pyspark.sql import SparkSession
 
 from scripts.local_cluster import connect_server
 from ssmk_spark import load_model
-from tests.helpers import SMALL, ssmk, write_images
+from ssmk_spark.spark.session import QUICK_JVM
+from tests.helpers import ROOT, SMALL, ssmk, write_images
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bytecode():
+    """Where Python is told to write none, each driver and each worker would compile the package anew."""
+    compileall.compile_dir(ROOT / "ssmk_spark", quiet=1)
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +48,7 @@ def classic():
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
         builder = builder.config("spark.sql.shuffle.partitions", "2").config("spark.ui.showConsoleProgress", "false")
-        session = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
+        session = builder.config("spark.driver.extraJavaOptions", QUICK_JVM).getOrCreate()
     yield session
     session.stop()
 

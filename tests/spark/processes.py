@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 
 from scripts.local_cluster import JOBS, SPARK_HOME
+from ssmk_spark.spark.session import QUICK_JVM
 
 
 def start(command, **options):
@@ -24,7 +25,7 @@ def ssmk_process(*arguments, **options):
 
 def submit(job, *arguments, spark=()):
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_HOME": str(SPARK_HOME)}
-    options = ["--conf", "spark.ui.enabled=false", "--driver-java-options", "-XX:TieredStopAtLevel=1", *spark]
+    options = ["--conf", "spark.ui.enabled=false", "--driver-java-options", QUICK_JVM, *spark]
     return start([SPARK_HOME / "bin" / "spark-submit", *options, JOBS / f"{job}.py", *arguments], env=environment)
 
 

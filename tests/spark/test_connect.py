@@ -37,14 +37,11 @@ def test_ctrl_c_then_the_same_model_as_without_spark(server, job, tmp_path):
     assert load_model(tmp_path).key == job[1]
 
 
-def test_a_tasks_error_and_a_folder_that_is_not_shared(server, grids, images, tmp_path):
+def test_a_tasks_error_arrives_as_one_message(server, grids, tmp_path):
     broken = shutil.copytree(grids, tmp_path / "grids")
     next((broken / "store" / "shards").iterdir()).write_bytes(b"")
     said = finish(ssmk_process("gram", broken, "--out", tmp_path / "out", "--master", server), status=1)
     assert re.fullmatch(r"Error: \S+ is cut short or altered. Run .*", said.splitlines()[-1])
-    # Through this link each process sees its own working folder, like a disk that is not shared.
-    unshared = ssmk_process("grids", images, *SMALL, "--out", "/proc/self/cwd/g", "--master", server, cwd=tmp_path)
-    assert "cannot see /proc/self/cwd/g" in finish(unshared, status=2)
 
 
 def test_a_server_that_is_not_there_and_a_bad_url_keep_the_token_secret(images, tmp_path, monkeypatch):

@@ -44,7 +44,8 @@ def test_grids_and_gram_jobs(images, grids, tmp_path):
     assert np.array_equal(load_gram(tmp_path).matrix, load_gram(tmp_path / "process").matrix)
 
 
-def test_the_demo_prints_plain_lines_and_no_spark_noise(tmp_path):
+def test_the_demo_prints_plain_lines_and_no_spark_noise(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_REMOTE", "sc://127.0.0.1:1")  # as a Connect user's shell has it
     said = finish(ssmk_process("demo", "--out", tmp_path, "--preset", "fast", "--set", "evaluate.splits=1"))
     assert "synthetic" in said
     assert not re.search(r"WARN|INFO|Warning|\r|\x1b", said)
@@ -107,7 +108,7 @@ def test_the_driver_killed_in_each_stage(job, tmp_path):
         assert json.loads(ssmk("status", tmp_path, "--json"))["state"] == "killed"
         with pytest.raises(InputError, match="has not finished"):
             load_model(tmp_path)
-    said = finish(ssmk_process("train", *arguments, "--out", tmp_path))
+    said = ssmk("train", *arguments, "--out", tmp_path)
     assert "Gram blocks: 78 blocks (78 reused)" in said
     assert "Waiting" not in said
     assert load_model(tmp_path).key == expected
