@@ -177,7 +177,7 @@ def _best_overlay(first: WordMap, second: WordMap) -> _Overlay | None:
     stretch = (lower.size + 2 * _RIM) / (upper.size + 2 * _RIM)
     frame_on_frame = np.column_stack([np.diag(stretch), (stretch - 1) * (_RIM + 0.5)])
     fitted, _ = cv2.estimateAffinePartial2D(
-        ours.places[here], theirs.places[there], ransacReprojThreshold=1, maxIters=_RANSAC_TRIES, refineIters=1
+        ours.places[here], theirs.places[there], ransacReprojThreshold=1, maxIters=_RANSAC_TRIES
     )
     overlays = [
         _Overlay(upper, lower, matrix)
