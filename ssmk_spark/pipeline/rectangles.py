@@ -67,7 +67,7 @@ def best_in_rectangles(
     whole = set(stored_replies(run, search_key))
     pending = {file: share for file, share in zip(files, shares, strict=True) if file not in whole}
     wanted = [np.unique(np.concatenate(_sides(share))) for share in pending.values()]
-    total, left = sum(map(len, rectangles)), sum(len(rectangle) for share in pending.values() for rectangle in share)
+    total, left = (sum(len(piece) for share in some for piece in share) for some in (shares, pending.values()))
     with (
         regrouped(run, images, wanted) as parts,
         run.task_stage("Score shortlists", "places", total, total - left) as stage,
