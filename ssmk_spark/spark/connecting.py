@@ -38,7 +38,8 @@ class Server:
             from pyspark.sql.connect.session import SparkSession
         except ImportError as error:
             raise InputError(
-                f"Spark Connect's client needs more libraries: pip install 'ssmk-spark[connect]'. {_gist(error)}."
+                f"Spark Connect's client needs more libraries ({_gist(error)}). "
+                "In ssmk-spark's folder, run: pip install '.[connect]'."
             ) from None
         spark = SparkSession(self.url)
         _set_retries(spark, _FIRST_CALL_RETRIES)
