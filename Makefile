@@ -17,7 +17,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Where Python may not cache bytecode, each of the many subprocesses would compile the package again.
 test: lint
+	$(BIN)/python -m compileall -q ssmk_spark
 	$(RUN) $(BIN)/pytest -q
 
 test-quick: $(VENV)/.installed-dev

@@ -24,9 +24,9 @@ from ssmk_spark.core.threads import local_cores
 
 PAGE = "scale.md"
 PRESET = "fast"
-TRAINING_SIZES = (10_000, 100_000)
+TRAINING_SIZES = (10_000, 40_000)
 GRAM_SIZES = (3000, 15_000)
-CROPS = 111_500  # a tenth of the photos are held out, which leaves a little over 100,000 crops to train on
+CROPS = 44_600  # a tenth of the photos are held out, which leaves a little over 40,000 crops to train on
 LANDMARKS = (1024, 4096)
 LANDMARK_CROPS = 11_500  # with fewer, the most landmarks would need more memory than the exact matrix
 PACKED_SIZES = (100_000, 1_000_000)
