@@ -173,7 +173,7 @@ def main(out: Path) -> None:
                 if place == "cluster":
                     subprocess.run(cluster.command(*words), env=cluster.environment, check=True)
                 else:
-                    subprocess.run([sys.executable, "-m", "ssmk_spark", *words], check=True)
+                    subprocess.run([sys.executable, "-m", "ssmk_spark", *words, "--master", "local[*]"], check=True)
             results[place] = table.read_bytes()
     if results["cluster"] != results["local"]:
         sys.exit("The cluster's predictions differ from local mode's.")

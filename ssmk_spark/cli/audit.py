@@ -29,7 +29,8 @@ def audit(images: str, out: str, **shared: Any) -> Summary:
     batch, target = Batch(**shared), Location.parse(out)
     source = open_input(images, batch.choices.input, group_twins=True, runner=batch.runner, out=target)
     settings = source.settings(batch.choices)
-    with batch.run(Results.of(AuditManifest, SKIPPED, "audit.csv", "report.html"), settings, target) as run:
+    results = Results.of(AuditManifest, SKIPPED, "audit.csv", "report.html")
+    with batch.run(results, settings, target, images=source.likely_size) as run:
         dataset, found = on_usable_images(
             run, source, batch.choices.origin, partial(auditing.audit, run), labelled=False
         )

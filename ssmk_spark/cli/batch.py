@@ -22,6 +22,9 @@ from ssmk_spark.store.output import Results
 from ssmk_spark.store.presets import name_settings
 from ssmk_spark.store.receipts import receipt_for
 
+_FEW_IMAGES = 256
+"""With so few, the JVM's start would take longer than the work."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -44,11 +47,16 @@ class Batch:
         return command_runner(self.master, self.no_spark)
 
     @contextmanager
-    def run(self, results: Results, settings: Settings, out: Location, small: bool = False) -> Iterator[Run]:
-        """Small work skips the JVM, unless the user asked for Spark."""
+    def run(
+        self, results: Results, settings: Settings, out: Location, small: bool = False, images: int | None = None
+    ) -> Iterator[Run]:
+        """Unless the user asked for Spark, small work is done by one thread, and few images by local processes."""
         runner, threads = self.runner, None
-        if small and not self.master and not submitted():
-            runner, threads = ThreadRunner(), 1
+        if not self.master and not submitted():
+            if small:
+                runner, threads = ThreadRunner(), 1
+            elif images is not None and images <= _FEW_IMAGES:
+                runner = command_runner(None, no_spark=True)
         sources = [Store(Location.parse(place)) for place in self.blocks]
         for place, source in zip(self.blocks, sources, strict=True):
             if not source.exists():

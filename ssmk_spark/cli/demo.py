@@ -25,4 +25,4 @@ def demo(out: str, **shared: Any) -> Summary:
         for name, data in demo_images():
             if not (images / name).kind():
                 (images / name).write(data)
-    return run_evaluation(str(images), out, shared, _NOTE)
+    return run_evaluation(str(images), out, shared, _NOTE, on_spark=True)  # few as they are, to show that it works

@@ -20,7 +20,7 @@ def evaluate(images: str, out: str, **shared: Any) -> Summary:
     return run_evaluation(images, out, shared)
 
 
-def run_evaluation(images: str, out: str, shared: dict[str, Any], note: str = "") -> Summary:
+def run_evaluation(images: str, out: str, shared: dict[str, Any], note: str = "", on_spark: bool = False) -> Summary:
     from ssmk_spark.cli.batch import Batch, counted, settings_used, written
     from ssmk_spark.cli.figures import near_copy_lines, score_lines
     from ssmk_spark.files.location import Location
@@ -40,7 +40,7 @@ def run_evaluation(images: str, out: str, shared: dict[str, Any], note: str = ""
     source = open_input(images, batch.choices.input, runner=batch.runner, out=target)
     settings = source.settings(batch.choices)
     results = Results.of(EvaluationManifest, SKIPPED, "metrics.json", "report.html", *_TABLES)
-    with batch.run(results, settings, target) as run:
+    with batch.run(results, settings, target, images=None if on_spark else source.likely_size) as run:
         work = partial(evaluation.plan_and_evaluate, run)
         dataset, (plan, outcomes) = on_usable_images(run, source, batch.choices.origin, work)
         metrics = metrics_of(dataset, plan, outcomes)

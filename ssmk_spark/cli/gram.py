@@ -32,7 +32,8 @@ def gram(grids: str, against: str | None, out: str, **shared: Any) -> Summary:
     sources = [open_input(path, batch.choices.input, "grids", labelled=False, runner=batch.runner) for path in paths]
     # Rows that have lost their settings take those of the columns.
     settings = next((source for source in sources if source.brings_settings), sources[0]).settings(batch.choices)
-    with batch.run(Results.of(GramManifest), settings, target) as run:
+    images = sum(source.likely_size for source in sources)
+    with batch.run(Results.of(GramManifest), settings, target, images=images) as run:
         # `load_gram` reads this folder alone, so no block may stay in another.
         datasets = [source.dataset(replace(run, block_sources=[]), None) for source in sources]
         rows, columns = datasets[0].grids, datasets[-1].grids

@@ -29,7 +29,8 @@ def grids(images: str, out: str, **shared: Any) -> Summary:
     batch, target = Batch(**shared), Location.parse(out)
     source = open_input(images, batch.choices.input, "images", runner=batch.runner, out=target)
     settings = source.settings(batch.choices)
-    with batch.run(Results.of(GridsManifest, SKIPPED, published.FOLDER), settings, target) as run:
+    results = Results.of(GridsManifest, SKIPPED, published.FOLDER)
+    with batch.run(results, settings, target, images=source.likely_size) as run:
         work = partial(make_grids, run, source.location)
         dataset, manifest = on_usable_images(run, source, batch.choices.origin, work, labelled=False)
         run.output.commit(manifest)

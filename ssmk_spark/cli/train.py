@@ -29,7 +29,7 @@ def train(images: str, out: str, **shared: Any) -> Summary:
     batch, target = Batch(**shared), Location.parse(out)
     source = open_input(images, batch.choices.input, runner=batch.runner, out=target)
     settings = source.settings(batch.choices)
-    with batch.run(Results.of(ModelManifest, SKIPPED), settings, target) as run:
+    with batch.run(Results.of(ModelManifest, SKIPPED), settings, target, images=source.likely_size) as run:
         earlier = training.earlier_training(run)
         dataset, trained = on_usable_images(run, source, batch.choices.origin, partial(training.train, run))
         model = trained.model

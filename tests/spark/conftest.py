@@ -22,10 +22,10 @@ def job(tmp_path_factory):
     """The arguments of a training run whose stages last long enough to be disturbed, and its model's key."""
     folder = tmp_path_factory.mktemp("job")
     arguments = [
-        write_images(folder / "images", 80),
+        write_images(folder / "images", 86),  # too many to skip Spark
         *SMALL,
         "--set",
-        "resources.shard_images=20",
+        "resources.shard_images=22",
         "--set",
         "kernel.neighbors=8",
     ]

@@ -64,15 +64,17 @@ def test_a_terminal_gets_a_bar_with_the_time_left(job, tmp_path):
         while more := screen.read(4096):
             shown += more
     assert process.wait() == 0
-    assert re.search(r"Describe images: +\d+%\|.*\| +\d+/240 \[\d\d:\d\d<\d\d:\d\d", shown.decode())
+    assert re.search(r"Describe images: +\d+%\|.*\| +\d+/258 \[\d\d:\d\d<\d\d:\d\d", shown.decode())
 
 
-def test_without_java(images, model, tmp_path):
+def test_only_many_images_need_java(job, images, model, tmp_path):
     python = python_with(tmp_path / "python")
     bare = {"PATH": str(tmp_path), "PYTHONPATH": str(ROOT)}
     assert "Install Java 17" in finish(
-        start([python, "-m", "ssmk_spark", "grids", images, "--out", tmp_path / "g"], env=bare), status=1
+        start([python, "-m", "ssmk_spark", "grids", *job[0], "--out", tmp_path / "g"], env=bare), status=1
     )
+    for command, source in (("grids", images), ("gram", tmp_path / "few")):
+        finish(start([python, "-m", "ssmk_spark", command, source, "--out", tmp_path / "few", *SMALL], env=bare))
     assert "12 images" in finish(
         start([python, "-m", "ssmk_spark", "predict", model, images / "strokes", "--out", tmp_path / "a.csv"], env=bare)
     )
@@ -81,7 +83,7 @@ def test_without_java(images, model, tmp_path):
 def test_a_tasks_error_arrives_as_one_message(grids, tmp_path):
     broken = shutil.copytree(grids, tmp_path / "grids")
     next((broken / "store" / "shards").iterdir()).write_bytes(b"")
-    said = finish(ssmk_process("gram", broken, "--out", tmp_path / "out"), status=1)
+    said = finish(ssmk_process("gram", broken, "--out", tmp_path / "out", "--master", "local[2]"), status=1)
     assert re.fullmatch(r"Error: \S+ is cut short or altered. Run .*", said.splitlines()[-1])
 
 

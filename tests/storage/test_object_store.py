@@ -16,7 +16,7 @@ def store(s3, images):  # noqa: F811
 
 
 def test_train_on_spark_and_predict_equal_local_results(store, images, model, tmp_path):
-    said = finish(ssmk_process("train", store.photos, "--out", store.uri("model"), *SMALL))
+    said = finish(ssmk_process("train", store.photos, "--out", store.uri("model"), "--master", "local[2]", *SMALL))
     ssmk("predict", store.uri("model"), store.photos, "--out", store.uri("answers/labels.csv"))
     ssmk("predict", model, images, "--out", tmp_path / "labels.csv")
     assert store.get("answers/labels.csv") == (tmp_path / "labels.csv").read_bytes()
