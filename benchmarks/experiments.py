@@ -59,7 +59,7 @@ def lab(work: Path) -> Iterator[Lab]:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     for module in ("sweep", "evaluation"):
         logging.getLogger(f"ssmk_spark.pipeline.{module}").setLevel(logging.INFO)
-    with closing(SparkRunner("ssmk experiments")) as runner:
+    with closing(SparkRunner.own("ssmk experiments", None)) as runner:
         runner.start()
         yield Lab(work.resolve(), runner)
 
